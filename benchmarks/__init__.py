@@ -1,0 +1,1 @@
+"""Benchmarks: run each as ``python -m benchmarks.<name>`` from the top of the checkout."""

@@ -1,0 +1,1 @@
+"""Tables checked and encoded once into arrays, and the reading of files."""

@@ -1,0 +1,51 @@
+"""The exceptions that selbias raises, and helpers that word their messages."""
+
+import difflib
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+
+class SelbiasError(Exception):
+    """Base class of every error that selbias raises on purpose."""
+
+
+class GraphError(SelbiasError, ValueError):
+    """The graph is malformed, or a question names a node that it lacks."""
+
+
+class DataError(SelbiasError, ValueError):
+    """The data or an option cannot be used as given."""
+
+
+class NotRecoverableError(SelbiasError):
+    """No measured variables separate selection from the targets.
+
+    Attributes
+    ----------
+    verdict : Verdict
+        The failed check, with its open path and what to measure.
+    """
+
+    def __init__(self, verdict: Any) -> None:
+        super().__init__(verdict)
+        self.verdict = verdict
+
+
+class OverlapError(SelbiasError):
+    """Part of the population had no real chance of selection."""
+
+
+def listing(names: Iterable[Any], *, most: int = 8) -> str:
+    """Quote the first few names, for a message."""
+    shown = [repr(str(name)) for name in islice(names, most + 1)]
+    return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
+
+
+def suggestion(name: Any, known: Iterable[Any]) -> str:
+    """Return a sentence that offers the nearest known name, or else lists the known ones."""
+    folded = {str(option).strip().casefold(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1)
+    if nearest:
+        return f"Did you mean {folded[nearest[0]]!r}?"
+    return f"Choose from {listing(folded.values(), most=20)}."

@@ -1,0 +1,1 @@
+"""The outcome model and the draws, with estimands as functions of them."""

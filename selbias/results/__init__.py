@@ -1,0 +1,1 @@
+"""Frozen results, their display, their plots and the report."""

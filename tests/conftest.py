@@ -1,0 +1,41 @@
+import json
+import os
+from pathlib import Path
+
+import matplotlib
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+SHARED = Path(os.environ.get("SELBIAS_SHARED", Path(__file__).parents[2] / "shared"))
+
+
+def _shared(name):
+    path = SHARED / name
+    if not path.exists():
+        pytest.skip(f"{name} is not distributed with selbias; set SELBIAS_SHARED to its folder")
+    return path
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Load a file of reference values by name."""
+    return lambda name: json.loads(_shared(f"reference/{name}.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def dataset():
+    """Load a real data set by name."""
+    return lambda name: pd.read_csv(_shared(f"data/{name}.csv"))
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    import matplotlib.pyplot as plt
+
+    plt.close("all")
