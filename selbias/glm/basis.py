@@ -1,0 +1,229 @@
+"""Linear terms, splines and interactions of controls in any units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import sparse
+
+from selbias.data.frames import Column
+from selbias.glm.design import Design, Rows
+
+_KNOT_QUANTILES = [0.02, 0.18, 0.39, 0.61, 0.82, 0.98]
+_MOST_DENSE_LEVELS = 24
+_MOST_SMOOTHS = 40
+_MOST_INTERACTION_FEATURES = 100
+_MOST_FOCUS_FEATURES = 60
+# Beyond this many robust standard deviations, a long tail is put on a log scale.
+_TAIL = 4.0
+
+
+@dataclass(frozen=True)
+class _Numeric:
+    """A standardised variable with its natural cubic spline."""
+
+    values: np.ndarray
+    centre: float
+    scale: float
+    tail_scale: float
+    knots: np.ndarray
+    spline: np.ndarray
+    width = 1
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "_Numeric":
+        ordered = np.sort(values)
+        # Mirrored positions keep the grid the same when a variable's sign is flipped.
+        lower = (np.arange(0.5, 200) / 400 * len(ordered)).astype(np.intp)
+        grid = ordered[np.r_[lower, len(ordered) - 1 - lower[::-1]]]
+        centre, scale = float(grid[20:-20].mean()), float(grid[-21] - grid[20]) / 3.29
+        if scale < 1e-3 * np.ptp(grid) or scale == 0 or len(np.unique(grid)) <= 2:
+            centre, scale = float(values.mean()), float(values.std())
+        tail_scale, grid = 0.0, (grid - centre) / scale
+        far = max(centre - ordered[0], ordered[-1] - centre) > 1.5 * _TAIL * scale
+        if far and len(np.unique(grid)) > 2:
+            standard = (ordered - centre) / scale
+            tail_scale, grid = float(np.std(standard - _tame(standard))), _tame(grid)
+        return cls(values, centre, scale, tail_scale, *_spline(grid))
+
+    def linear(self, rows: Rows) -> np.ndarray:
+        standard = (self.values[rows] - self.centre)[None] / self.scale
+        return _tame(standard) if self.tail_scale else standard
+
+    def tail(self, rows: Rows, linear: np.ndarray) -> np.ndarray:
+        return ((self.values[rows] - self.centre) / self.scale - linear) / self.tail_scale
+
+    def smooth(self, linear: np.ndarray) -> np.ndarray:
+        distance = np.abs(linear - self.knots[:, None])
+        distance *= distance * distance
+        line = self.spline[:, :1] + self.spline[:, 1:2] * linear
+        return line + self.spline[:, 2:] @ distance
+
+
+@dataclass(frozen=True)
+class _Categorical:
+    """Centred indicators of every level, so that no level is singled out as the baseline."""
+
+    values: np.ndarray
+    table: np.ndarray
+
+    @classmethod
+    def of(cls, codes: np.ndarray) -> "_Categorical":
+        shares = np.bincount(codes) / len(codes)
+        table = np.sqrt(2) * (np.eye(len(shares)) - shares[:, None])
+        return cls(codes, np.sqrt(2) * table[1:] if len(shares) == 2 else table)
+
+    @property
+    def width(self) -> int:
+        return len(self.table)
+
+    def linear(self, rows: Rows) -> np.ndarray:
+        return self.table[:, self.values[rows]]
+
+
+type _Variable = _Numeric | _Categorical
+
+
+class Basis:
+    """Builds designs over one set of rows, standardising each variable once.
+
+    Parameters
+    ----------
+    selected : numpy.ndarray
+        Which rows were selected. Where there is no room for every spline and interaction, the
+        variables on which the selected differ most from the rest get them.
+    """
+
+    def __init__(self, selected: np.ndarray) -> None:
+        self._selected = selected
+        self._variables: dict[str, tuple[float, _Variable]] = {}
+
+    def design(
+        self,
+        columns: Sequence[Column],
+        *,
+        focus: Sequence[Column] = (),
+        smooth: bool = True,
+        interactions: bool = True,
+    ) -> Design:
+        """Return the design of `columns` and `focus`.
+
+        The `focus` variables interact with every other under a prior of their own. The first
+        feature is the intercept.
+        """
+        focused = {column.name for column in focus}
+        everything = [*focus, *(column for column in columns if column.name not in focused)]
+        large = [c for c in everything if len(c.levels or ()) > _MOST_DENSE_LEVELS]
+        small = [c for c in everything if len(c.levels or ()) <= _MOST_DENSE_LEVELS]
+        small.sort(key=lambda c: (c.name not in focused, -self._variable(c)[0]))
+        variables = [self._variable(column)[1] for column in small]
+        n_focus = sum(column.name in focused for column in small)
+
+        numeric = [(j, v) for j, v in enumerate(variables) if isinstance(v, _Numeric)]
+        tails = [(j, v) for j, v in numeric if v.tail_scale]
+        smooths = [(j, v) for j, v in numeric if smooth and len(v.spline)][:_MOST_SMOOTHS]
+        # Pairs among the leading variables come first.
+        ranked = sorted(combinations(range(len(variables)), 2), key=lambda pair: pair[::-1])
+        focus_pairs = _within(
+            [p for p in ranked if p[0] < n_focus], variables, _MOST_FOCUS_FEATURES
+        )
+        other_pairs = _within(
+            [p for p in ranked if interactions and p[0] >= n_focus],
+            variables,
+            _MOST_INTERACTION_FEATURES,
+        )
+        layout = [
+            ("fixed", 1),
+            *(("linear", variable.width) for variable in variables),
+            *(("linear", 1) for _ in tails),
+            *(("focus smooth" if j < n_focus else "smooth", len(v.spline)) for j, v in smooths),
+            *(("focus pair", variables[j].width * variables[k].width) for j, k in focus_pairs),
+            *(("pair", variables[j].width * variables[k].width) for j, k in other_pairs),
+        ]
+
+        def expand(rows: Rows) -> np.ndarray:
+            linear = [variable.linear(rows) for variable in variables]
+            size = len(self._selected[rows])
+            return np.concatenate(
+                [
+                    np.ones((1, size)),
+                    *linear,
+                    *(variable.tail(rows, linear[j]) for j, variable in tails),
+                    *(variable.smooth(linear[j]) for j, variable in smooths),
+                    *(
+                        (linear[j][:, None] * linear[k]).reshape(-1, size)
+                        for j, k in focus_pairs + other_pairs
+                    ),
+                ]
+            )
+
+        layout += [("levels", len(column.levels or ())) for column in large]
+        kinds, widths = zip(*layout, strict=True)
+        terms = np.repeat(np.arange(len(layout)), widths)
+        return Design(len(self._selected), expand, _indicators(large), terms, kinds)
+
+    def _variable(self, column: Column) -> tuple[float, _Variable]:
+        if column.name not in self._variables:
+            kind = _Numeric if column.levels is None else _Categorical
+            self._variables[column.name] = self._imbalance(column), kind.of(column.values)
+        return self._variables[column.name]
+
+    def _imbalance(self, column: Column) -> float:
+        """Measure how far the selected are from all rows, in shares or in mean and spread."""
+        if column.levels is not None:
+            everyone = np.bincount(column.values)
+            chosen = np.bincount(column.values[self._selected], minlength=len(everyone))
+            shares = everyone / everyone.sum()
+            return float(np.sum((chosen / chosen.sum() - shares) ** 2 / shares))
+        chosen = (column.values[self._selected] - column.values.mean()) / column.values.std()
+        return float(chosen.mean() ** 2 + (chosen.var() - 1) ** 2 / 2)
+
+
+def _tame(standard: np.ndarray) -> np.ndarray:
+    size = np.abs(standard)
+    return np.sign(standard) * (np.minimum(size, _TAIL) + np.log1p(np.maximum(size - _TAIL, 0)))
+
+
+def _spline(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return knots, and coefficients on (1, x, |x - knot|³) of a natural spline's curved parts.
+
+    The parts are uncorrelated with each other and with x over `grid`, smoothest first, and the
+    k-th has standard deviation 1/k, so that one prior scale favours gentle bends.
+    """
+    distinct = np.unique(grid.round(9))
+    knots = distinct if len(distinct) <= 6 else np.unique(np.quantile(grid, _KNOT_QUANTILES))
+    knots = knots[np.r_[True, np.diff(knots) > 0.02]]
+    if len(knots) < 3:
+        return knots, np.empty((0, len(knots) + 2))
+    natural = np.linalg.svd(np.array([np.ones_like(knots), knots]))[2][2:].T
+    roughness = natural.T @ np.abs(knots[:, None] - knots) ** 3 @ natural
+    radial = natural @ np.linalg.inv(np.linalg.cholesky(roughness)).T
+    curves = np.abs(grid[:, None] - knots) ** 3 @ radial
+    line = np.column_stack([np.ones_like(grid), grid])
+    trend = np.linalg.lstsq(line, curves)[0]
+    _, sizes, rotation = np.linalg.svd(curves - line @ trend, full_matrices=False)
+    scale = np.sqrt(len(grid)) / sizes / np.arange(1, len(sizes) + 1)
+    return knots, (np.vstack([-trend, radial]) @ rotation.T * scale).T
+
+
+def _within(
+    pairs: list[tuple[int, int]], variables: Sequence[_Variable], budget: int
+) -> list[tuple[int, int]]:
+    kept = []
+    for j, k in pairs:
+        if (width := variables[j].width * variables[k].width) <= budget:
+            kept.append((j, k))
+            budget -= width
+    return kept
+
+
+def _indicators(columns: Sequence[Column]) -> sparse.csr_array | None:
+    if not columns:
+        return None
+    starts = np.cumsum([0, *(len(column.levels or ()) for column in columns)])
+    hot = np.column_stack([column.values for column in columns]) + starts[:-1]
+    row_starts = np.arange(0, hot.size + 1, len(columns))
+    return sparse.csr_array(
+        (np.ones(hot.size), hot.ravel(), row_starts), shape=(len(hot), starts[-1])
+    )

@@ -1,0 +1,133 @@
+"""A design matrix that is built in blocks, so that it never has to be held whole."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from selbias.progress import progress
+
+_BLOCK_ROWS = 4096
+_CACHED_CELLS = 40_000_000
+
+type Rows = slice | np.ndarray
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of a design; `dense` is transposed, with a row per feature."""
+
+    rows: slice
+    dense: np.ndarray
+    indicators: sparse.csr_array | None
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        product = self.dense.T @ coefficients[: len(self.dense)]
+        if self.indicators is not None:
+            product += self.indicators @ coefficients[len(self.dense) :]
+        return product
+
+    def transposed_times(self, values: np.ndarray) -> np.ndarray:
+        product = self.dense @ values
+        if self.indicators is None:
+            return product
+        return np.concatenate([product, self.indicators.T @ values])
+
+    def add_gram(self, weights: np.ndarray, total: np.ndarray) -> None:
+        """Add X'WX to `total`."""
+        width = len(self.dense)
+        scaled = self.dense * np.sqrt(weights)
+        total[:width, :width] += scaled @ scaled.T
+        if self.indicators is not None:
+            weighted = self.indicators.T * weights
+            cross = weighted @ self.dense.T
+            total[width:, :width] += cross
+            total[:width, width:] += cross.T
+            counts = (weighted @ self.indicators).tocoo()
+            total[width + counts.row, width + counts.col] += counts.data
+
+    def quadratic(self, matrix: np.ndarray) -> np.ndarray:
+        """Return x'Mx for each row x."""
+        width = len(self.dense)
+        total = np.einsum("ji,ji->i", matrix[:width, :width] @ self.dense, self.dense)
+        if self.indicators is not None:
+            total += 2 * np.einsum("ij,ji->i", self.indicators @ matrix[width:, :width], self.dense)
+            # Every row has one indicator per categorical variable.
+            hot = width + self.indicators.indices.reshape(len(total), -1)
+            total += matrix[hot[:, :, None], hot[:, None, :]].sum(axis=(1, 2))
+        return total
+
+
+@dataclass(frozen=True)
+class Design:
+    """Features of some rows, grouped into terms that are shrunk together.
+
+    Attributes
+    ----------
+    n_rows : int
+    expand : callable
+        Gives the dense features of the rows asked for, shaped (feature, row).
+    indicators : scipy.sparse.csr_array or None
+        Levels of large categorical variables, which follow the dense features.
+    terms : numpy.ndarray
+        For each feature, the number of its term.
+    kinds : tuple of str
+        For each term, the family of terms whose prior it shares, such as ``"smooth"``.
+    """
+
+    n_rows: int
+    expand: Callable[[Rows], np.ndarray]
+    indicators: sparse.csr_array | None
+    terms: np.ndarray
+    kinds: tuple[str, ...]
+
+    @property
+    def width(self) -> int:
+        return len(self.terms)
+
+    def take(self, rows: np.ndarray) -> "Design":
+        """Return the design of the rows at these positions."""
+        return replace(
+            self,
+            n_rows=len(rows),
+            expand=lambda within: self.expand(rows[within]),
+            indicators=None if self.indicators is None else self.indicators[rows],
+        )
+
+    def blocks(self) -> Iterator[Block]:
+        return self._build() if self._cache is None else iter(self._cache)
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return X @ coefficients."""
+        product = np.empty((self.n_rows, *coefficients.shape[1:]))
+        for block in self.blocks():
+            product[block.rows] = block.times(coefficients)
+        return product
+
+    def transposed_times(self, values: np.ndarray) -> np.ndarray:
+        """Return X' @ values."""
+        total = np.zeros((self.width, *values.shape[1:]))
+        for block in self.blocks():
+            total += block.transposed_times(values[block.rows])
+        return total
+
+    @cached_property
+    def _cache(self) -> list[Block] | None:
+        dense_width = self.width - (0 if self.indicators is None else self.indicators.shape[1])
+        return list(self._build()) if self.n_rows * dense_width <= _CACHED_CELLS else None
+
+    def _build(self) -> Iterator[Block]:
+        starts = range(0, self.n_rows, _BLOCK_ROWS)
+        for start in progress(starts, "Reading rows") if len(starts) > 50 else starts:
+            rows = slice(start, min(start + _BLOCK_ROWS, self.n_rows))
+            indicators = None if self.indicators is None else self.indicators[rows]
+            yield Block(rows, self.expand(rows), indicators)
+
+
+def plain_design(matrix: np.ndarray) -> Design:
+    """Wrap a (row, feature) matrix whose coefficients are not to be shrunk."""
+    features = np.ascontiguousarray(matrix.T)
+    terms = np.zeros(len(features), dtype=np.intp)
+    return Design(len(matrix), lambda rows: features[:, rows], None, terms, ("fixed",))

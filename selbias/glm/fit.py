@@ -1,0 +1,226 @@
+"""The Laplace posterior of an additive model whose prior scales are learned from the data.
+
+Coefficients of a term share a normal prior. Each term's variance is drawn towards the variance of
+its kind, and each kind's towards a stated guess, so that one strong interaction can stand out among
+many idle ones and no term is ever ruled out.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from selbias.glm.design import Design
+from selbias.glm.families import GAUSSIAN, Family
+from selbias.progress import progress
+
+_FLAT_VARIANCE = 1e8
+# How many coefficients' worth of evidence pull a term to its kind, and a kind to its guess.
+TERM_PULL = 1.0
+KIND_PULL = 1.0
+_WARM_START_ROWS = 20_000
+_MOST_STEPS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A fitted model.
+
+    Attributes
+    ----------
+    design : Design
+    family : Family
+    coefficients, covariance : numpy.ndarray
+        The posterior mode and its covariance.
+    prior_variance : numpy.ndarray
+        The learned prior variance of each coefficient.
+    predictor : numpy.ndarray
+        The linear predictor of each row.
+    precision : numpy.ndarray
+        Each row's weight over the dispersion.
+    """
+
+    design: Design
+    family: Family
+    coefficients: np.ndarray
+    covariance: np.ndarray
+    prior_variance: np.ndarray
+    predictor: np.ndarray
+    precision: np.ndarray
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.family.mean(self.predictor)
+
+    @cached_property
+    def gain(self) -> np.ndarray:
+        """What turns a row's residual into its score."""
+        return self.precision * self.family.slope(self.mean) / self.family.variance(self.mean)
+
+    @cached_property
+    def leverage(self) -> np.ndarray:
+        spread = np.concatenate([b.quadratic(self.covariance) for b in self.design.blocks()])
+        return np.clip(spread * self.gain * self.family.slope(self.mean), 0, 0.95)
+
+    def sensitivity(self, gradient: np.ndarray) -> np.ndarray:
+        """Return how each row's response moves quantities with this (coefficient, q) gradient."""
+        moved = self.design.times(self.covariance @ gradient)
+        moved *= self.gain[:, None]
+        return moved
+
+    def shrinkage_covariance(self, gradient: np.ndarray) -> np.ndarray:
+        """Return the part of those quantities' posterior covariance that is due to the prior."""
+        direction = self.covariance @ gradient
+        return direction.T @ (direction / self.prior_variance[:, None])
+
+
+def fit_glm(
+    design: Design,
+    response: np.ndarray,
+    family: Family,
+    *,
+    scales: Mapping[str, float] | None = None,
+    weights: np.ndarray | None = None,
+    dispersion: float | None = None,
+) -> Fit:
+    """Fit a model by Newton steps, updating the prior variances between them.
+
+    Parameters
+    ----------
+    design : Design
+        Its first feature is the intercept.
+    response : numpy.ndarray
+    family : Family
+    scales : mapping of str to float, optional
+        A guess of the coefficients' size for each kind of term. Other kinds get a flat prior.
+    weights : numpy.ndarray, optional
+        Relative precision of each row.
+    dispersion : float, optional
+        Estimated if not given.
+    """
+    weights = np.ones(design.n_rows) if weights is None else weights
+    prior = _Prior(design, scales or {})
+    start = np.zeros(design.width)
+    start[0] = family.link(np.array(np.average(response, weights=weights)))
+    if family is not GAUSSIAN and design.n_rows > 3 * _WARM_START_ROWS:
+        rows = np.arange(0, design.n_rows, design.n_rows // _WARM_START_ROWS)
+        if np.ptp(response[rows]) > 0:
+            few = design.take(rows), response[rows], family, weights[rows]
+            start = _newton(*few, dispersion, prior, start, tolerance=1.0).coefficients
+    return _newton(design, response, family, weights, dispersion, prior, start, tolerance=1e-3)
+
+
+class _Prior:
+    """Prior variances, moved by MacKay's fixed-point rule towards the best marginal likelihood."""
+
+    def __init__(self, design: Design, scales: Mapping[str, float]) -> None:
+        names, self.kinds = np.unique(design.kinds, return_inverse=True)
+        self.terms = design.terms
+        self.shrunk = np.isin(design.kinds, list(scales))
+        self.guess = np.array([scales.get(name, 1.0) for name in names]) ** 2
+        self.of_kind = self.guess
+        self.of_term = np.where(self.shrunk, self.guess[self.kinds], _FLAT_VARIANCE)
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.of_term[self.terms]
+
+    def update(self, coefficients: np.ndarray, posterior_variance: np.ndarray) -> float:
+        """Take one step, and return the largest change of a log variance."""
+        freedom = np.bincount(self.terms, np.maximum(1 - posterior_variance / self.variance, 0))
+        size = np.bincount(self.terms, coefficients**2)
+        local = self.of_term / self.of_kind[self.kinds]
+        # A term speaks for its kind no louder than its kind speaks for it.
+        voice = TERM_PULL / (TERM_PULL + freedom)
+        self.of_kind = (np.bincount(self.kinds, voice * size / local) + KIND_PULL * self.guess) / (
+            np.bincount(self.kinds, voice * freedom) + KIND_PULL
+        )
+        learned = (size + TERM_PULL * self.of_kind[self.kinds]) / (freedom + TERM_PULL)
+        previous, self.of_term = self.of_term, np.where(self.shrunk, learned, _FLAT_VARIANCE)
+        return float(np.abs(np.log(self.of_term / previous)).max())
+
+
+@dataclass(frozen=True)
+class _Expansion:
+    """The loss to second order around some coefficients, at a dispersion of 1."""
+
+    coefficients: np.ndarray
+    loss: float
+    score: np.ndarray
+    information: np.ndarray
+    pearson: float
+    predictor: np.ndarray
+
+
+def _expand(
+    design: Design, y: np.ndarray, family: Family, weights: np.ndarray, coefficients: np.ndarray
+) -> _Expansion:
+    loss, pearson, predictor = 0.0, 0.0, np.empty(design.n_rows)
+    score, information = np.zeros(design.width), np.zeros((design.width, design.width))
+    for block in design.blocks():
+        rows = block.rows
+        predictor[rows] = block.times(coefficients)
+        mean = family.mean(predictor[rows])
+        slope, precision = family.slope(mean), weights[rows] / family.variance(mean)
+        residual = y[rows] - mean
+        loss += weights[rows] @ family.loss(y[rows], predictor[rows])
+        pearson += precision @ residual**2
+        score += block.transposed_times(precision * slope * residual)
+        block.add_gram(precision * slope**2, information)
+    return _Expansion(coefficients, loss, score, information, pearson, predictor)
+
+
+def _newton(
+    design: Design,
+    y: np.ndarray,
+    family: Family,
+    weights: np.ndarray,
+    dispersion: float | None,
+    prior: _Prior,
+    start: np.ndarray,
+    *,
+    tolerance: float,
+) -> Fit:
+    here = _expand(design, y, family, weights, start)
+    for _ in progress(range(_MOST_STEPS), "Fitting"):
+        step, covariance, variance, scale = _solve(here, prior, dispersion, design.n_rows)
+        if family is GAUSSIAN or step @ here.information @ step / scale < tolerance:
+            break
+        penalty = scale / (2 * variance)
+        for _ in range(20):
+            there = _expand(design, y, family, weights, here.coefficients + step)
+            rise = penalty @ (there.coefficients**2 - here.coefficients**2)
+            if there.loss + rise <= here.loss + 1e-9 * abs(here.loss):
+                break
+            step = step / 2
+        here = there
+    else:
+        step = np.zeros_like(step)
+    predictor = here.predictor + design.times(step)
+    coefficients = here.coefficients + step
+    return Fit(design, family, coefficients, covariance, variance, predictor, weights / scale)
+
+
+def _solve(
+    here: _Expansion, prior: _Prior, dispersion: float | None, n_rows: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Settle the prior and the dispersion on the quadratic loss, and return the step to its mode."""
+    floor = 1e-8 * here.pearson / n_rows + 1e-20
+    estimate = dispersion or max(here.pearson / n_rows, floor)
+    for _ in range(30):
+        variance, scale = prior.variance, estimate
+        hessian = here.information / scale
+        hessian[np.diag_indices_from(hessian)] = hessian.diagonal() * (1 + 1e-11) + 1 / variance
+        root = lapack.dtrtri(np.linalg.cholesky(hessian), lower=1, overwrite_c=1)[0]
+        step = root.T @ (root @ (here.score / scale - here.coefficients / variance))
+        posterior_variance = np.einsum("ij,ij->j", root, root)
+        change = prior.update(here.coefficients + step, posterior_variance)
+        if dispersion is None:
+            left = here.pearson - 2 * step @ here.score + step @ here.information @ step
+            freedom = np.sum(1 - posterior_variance / variance)
+            estimate = max(left / max(n_rows - freedom, 1), floor)
+        if max(change, abs(np.log(estimate / scale))) < 0.03:
+            break
+    return step, root.T @ root, variance, scale

@@ -1,0 +1,5 @@
+"""Methods that estimate importance weights, for ``Study(weighting=...)``."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,13 @@
+from .base import Problem as Problem
+from .base import Weighting as Weighting
+from .base import Weights as Weights
+from .classifier import Classifier as Classifier
+from .entropy import Entropy as Entropy
+from .entropy import Raking as Raking
+from .kliep import KLIEP as KLIEP
+from .kmm import KMM as KMM
+from .logistic import Logistic as Logistic
+from .pymc_models import Hierarchical as Hierarchical
+from .pymc_models import PyMCLogistic as PyMCLogistic
+from .pymc_models import PyMCModel as PyMCModel
+from .ulsif import ULSIF as ULSIF

@@ -1,0 +1,120 @@
+"""The one interface behind which every weighting method stands."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import pandas as pd
+
+from selbias.data.frames import Column
+from selbias.glm.basis import Basis
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Problem:
+    """One stage of selection, as arrays over the rows that take part in it.
+
+    In a pool, the rows are everyone who reached the stage. With external data they are the sample
+    followed by the reference sample. With margins they are the sample alone.
+
+    Attributes
+    ----------
+    controls : tuple of Column
+        Complete and varying, in the user's units. There may be none.
+    selected : numpy.ndarray
+        Which rows are in the biased sample.
+    design_weights : numpy.ndarray
+        Design weights, with a mean of 1 in each source of rows.
+    nested : bool
+        Whether the selected rows are themselves part of the population's rows, as in a pool.
+    margins : mapping or None
+        The user's population shares, means and standard deviations, by column.
+    frame : pandas.DataFrame
+        The same rows as the user gave them, for formulas and users' own models.
+    cluster : numpy.ndarray or None
+        Each row's cluster number.
+    name : str
+        The column that marks selection, for messages.
+    seed : int
+    """
+
+    controls: tuple[Column, ...]
+    selected: np.ndarray
+    design_weights: np.ndarray
+    nested: bool
+    margins: Mapping[str, Any] | None = None
+    frame: pd.DataFrame = field(default_factory=pd.DataFrame)
+    cluster: np.ndarray | None = None
+    name: str = "selected"
+    seed: int = 0
+
+    @cached_property
+    def target(self) -> np.ndarray:
+        """The share of the population that each row stands for; all zero with margins."""
+        mass = self.design_weights * (self.nested | ~self.selected)
+        return mass / (mass.sum() or 1)
+
+    @cached_property
+    def basis(self) -> Basis:
+        return Basis(self.selected)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Weights:
+    """Fitted importance weights, and how the data moved them.
+
+    Attributes
+    ----------
+    ratio : numpy.ndarray
+        P(xs) / P(xs | selected) for each selected row, before any stabilising and without the
+        design weight. Its design-weighted mean is near 1.
+    influence : callable
+        Takes the derivatives of q estimates by each selected row's log ratio, shaped
+        (selected row, q). Returns, shaped (row, q), how each row of the problem moves those
+        estimates by way of the fit: their derivative by the log of that row's design weight.
+    logit : numpy.ndarray or None
+        The log odds of being a selected row, for every row, if the method has them.
+    balanced : bool
+        Whether the weights meet constraints that truncating them would break.
+    sampler : SamplerHealth or None
+        R-hat, effective sample size and divergences, if a sampler ran.
+    calibration : Calibration or None
+        The Brier score and calibration curve of held-out propensities.
+    notes : tuple of str
+    """
+
+    ratio: np.ndarray
+    influence: Callable[[np.ndarray], np.ndarray]
+    logit: np.ndarray | None = None
+    balanced: bool = False
+    sampler: Any = None
+    calibration: Any = None
+    notes: tuple[str, ...] = ()
+
+
+@runtime_checkable
+class Weighting(Protocol):
+    """A method of weighting; `name` is how results refer to it."""
+
+    @property
+    def name(self) -> str: ...
+
+    def weigh(self, problem: Problem) -> Weights: ...
+
+
+def fixed_weights(problem: Problem, ratio: np.ndarray, **details: Any) -> Weights:
+    """Wrap weights that no row of the data has moved."""
+    rows = len(problem.selected)
+    return Weights(ratio=ratio, influence=lambda g: np.zeros((rows, g.shape[1])), **details)
+
+
+def ratio_from_logit(problem: Problem, logit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Turn the selected rows' log odds into ratios, with each log ratio's slope in its log odds."""
+    mass = problem.design_weights
+    share = mass[problem.selected].sum() / mass.sum()
+    odds_against = np.exp(-np.maximum(logit, -300))
+    if problem.nested:
+        return share * (1 + odds_against), -odds_against / (1 + odds_against)
+    return share / (1 - share) * odds_against, np.full_like(logit, -1.0)
