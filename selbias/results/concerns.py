@@ -1,0 +1,112 @@
+"""The rules that turn diagnostic figures into a verdict."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from selbias.errors import listing
+
+if TYPE_CHECKING:
+    from selbias.results.diagnostics import Diagnostics
+
+HEAVY_TAIL = 0.7
+_FEW_ROWS, _TOO_FEW_ROWS = 50, 15
+_UNEQUAL = 0.5
+_CAPPED_WITH_MODEL, _CAPPED_ALONE = 0.2, 0.05
+# A row that moves the estimate by this many SDs accounts for half of its variance.
+_DOMINANT_ROW = 0.7
+
+
+class Concern(NamedTuple):
+    """One finding: the check that raised it, its sentences, and whether it undoes the result."""
+
+    check: str
+    text: str
+    serious: bool = False
+
+
+def find_concerns(figures: "Diagnostics") -> tuple[Concern, ...]:
+    """Apply every rule that has figures to work on."""
+    found: list[Concern] = []
+    if figures.ess is not None:
+        found += [*_overlap(figures), *_size(figures), *_tail(figures), *_balance(figures)]
+    return tuple(sorted(found, key=lambda concern: not concern.serious))
+
+
+def _overlap(figures: "Diagnostics") -> Iterator[Concern]:
+    if regions := figures.unsupported_regions:
+        effect = (
+            "For them the result rests on the outcome model's form, which no data can check."
+            if figures.estimator == "model"
+            else "The result does not describe them."
+        )
+        where = "; ".join(region.rstrip(".") for region in regions)
+        yield Concern(
+            "overlap",
+            f"{figures.unsupported_share:.1%} of the population had no real chance of selection "
+            f"({where}). {effect}",
+        )
+
+
+def _size(figures: "Diagnostics") -> Iterator[Concern]:
+    if figures.ess < _FEW_ROWS:
+        yield Concern(
+            "ess",
+            f"The {figures.n_selected:,} selected rows are worth {figures.ess:.0f} equally "
+            "weighted ones, so the interval is only approximate.",
+            serious=figures.ess < _TOO_FEW_ROWS,
+        )
+    if (largest := figures.influential["influence"].abs().max()) > _DOMINANT_ROW:
+        yield Concern(
+            "influence",
+            f"One row moves the estimate by {largest:.1f} posterior SDs. Check it for errors; "
+            "it is the first in diagnostics.influential.",
+        )
+
+
+def _tail(figures: "Diagnostics") -> Iterator[Concern]:
+    capped = figures.truncated_share
+    if figures.estimator == "doubly_robust":
+        if capped > _CAPPED_WITH_MODEL:
+            yield Concern(
+                "truncation",
+                f"Some people were so rarely selected that {capped:.0%} of the weight was capped. "
+                "The outcome model speaks for that part of the population.",
+            )
+    elif figures.estimator == "weights":
+        # k describes the tail's shape, not its size: it can be large among near-equal weights.
+        if figures.pareto_k > HEAVY_TAIL and figures.raw_ess < _UNEQUAL * figures.n_selected:
+            yield Concern(
+                "pareto_k",
+                f"The weights have a heavy tail (Pareto k = {figures.pareto_k:.2f}), so weights "
+                "alone give too narrow an interval. The doubly robust estimator copes better.",
+                serious=figures.pareto_k > 1,
+            )
+        if capped > _CAPPED_ALONE:
+            yield Concern(
+                "truncation",
+                f"Stabilising removed {capped:.0%} of the weight, so some bias remains.",
+            )
+
+
+def _balance(figures: "Diagnostics") -> Iterator[Concern]:
+    if figures.estimator == "model":
+        return
+    table = figures.balance
+    off = table[table["imbalanced"].astype(bool)].reset_index()
+    controls, others = (off["variable"][off["role"] == r].unique() for r in ("control", "other"))
+    if len(controls):
+        alone = figures.estimator == "weights"
+        effect = "Some bias remains." if alone else "The result leans on the outcome model."
+        yield Concern(
+            "balance",
+            f"After weighting, the selected still differ from the population in "
+            f"{listing(controls, most=4)} by more than chance. {effect}",
+            serious=alone and bool(off["smd_after"].abs().max() > 0.25),
+        )
+    if len(others):
+        yield Concern(
+            "controls",
+            f"The weights do not account for how the selected differ in {listing(others, most=4)}, "
+            "so selection depended on something that they leave out. Add it to the controls.",
+            serious=True,
+        )

@@ -1,0 +1,162 @@
+"""Whether a result can be trusted: figures on its weights and sampler, and a plain verdict."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from selbias.results.balance import balance_table
+from selbias.results.concerns import Concern, find_concerns
+from selbias.results.evidence import Evidence
+from selbias.weighting.pareto import pareto_smooth
+
+_INFLUENTIAL_ROWS = 10
+_MEASURES: list[str] = []
+
+
+def _measure(compute: Callable[[Any, Evidence], Any]) -> Any:
+    """Make a property that is computed from the evidence on first use; None without evidence."""
+    name = compute.__name__
+    _MEASURES.append(name)
+
+    @wraps(compute)
+    def read(self: "Diagnostics") -> Any:
+        if name not in self.measured and self.evidence is not None:
+            self.measured[name] = compute(self, self.evidence)
+        value = self.measured.get(name)
+        return value.copy() if isinstance(value, pd.DataFrame) else value
+
+    return property(read)
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """Return Kish's effective sample size."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Diagnostics:
+    """Checks on one result. Each is computed when first read, and is None where it does not apply.
+
+    Attributes
+    ----------
+    sampler : SamplerHealth or None
+        R-hat, effective draws and divergences, if a sampler ran.
+    calibration : Calibration or None
+        The Brier score and calibration curve of held-out propensities, if there are any.
+    estimator : str
+        The estimator whose needs the verdict has in mind; a result sets it to its own.
+    evidence : Evidence or None
+        The rows behind the result. Pickling and saving keep every figure, and leave these out.
+    """
+
+    sampler: Any = None
+    calibration: Any = None
+    estimator: str = "doubly_robust"
+    evidence: Evidence | None = None
+    measured: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @_measure
+    def n_selected(self, evidence: Evidence) -> int:
+        """The number of selected rows."""
+        return len(evidence.weights)
+
+    @_measure
+    def ess(self, evidence: Evidence) -> float:
+        """The number of equally weighted rows that would be as informative (Kish)."""
+        return effective_size(evidence.weights)
+
+    @_measure
+    def raw_ess(self, evidence: Evidence) -> float:
+        """The effective sample size before the weights were stabilised."""
+        return effective_size(evidence.raw_weights)
+
+    @_measure
+    def max_weight(self, evidence: Evidence) -> float:
+        """The largest weight in use, as a multiple of the mean."""
+        return float(evidence.weights.max() / evidence.weights.mean())
+
+    @_measure
+    def pareto_k(self, evidence: Evidence) -> float:
+        """The shape of the raw weights' tail; NaN if they take too few values to have one."""
+        return pareto_smooth(evidence.raw_weights)[1]
+
+    @_measure
+    def truncated_share(self, evidence: Evidence) -> float:
+        """The share of the total raw weight that stabilising took from the heaviest rows."""
+        raw = evidence.raw_weights
+        return float(np.maximum(raw - evidence.weights, 0).sum() / raw.sum())
+
+    @_measure
+    def unsupported_share(self, evidence: Evidence) -> float:
+        """The share of the population that had no real chance of selection."""
+        return float(1 - np.prod([1 - stage.share for stage in evidence.overlap]))
+
+    @_measure
+    def unsupported_regions(self, evidence: Evidence) -> tuple[str, ...]:
+        """Each region without overlap, in words."""
+        return tuple(region for stage in evidence.overlap for region in stage.regions)
+
+    @_measure
+    def balance(self, evidence: Evidence) -> pd.DataFrame:
+        """Means, variances and distributions against the population's, by variable and level."""
+        return balance_table(evidence, capped_on_purpose=self.estimator == "doubly_robust")
+
+    @_measure
+    def influential(self, evidence: Evidence) -> pd.DataFrame:
+        """The rows that move the estimate most, in posterior SDs, with their weights (mean 1)."""
+        size = np.nan_to_num(np.abs(evidence.influence))
+        count = min(_INFLUENTIAL_ROWS, len(size))
+        top = np.argpartition(-size, count - 1)[:count]
+        top = top[np.argsort(-size[top], kind="stable")]
+        weight = evidence.weights[top] / evidence.weights.mean()
+        return pd.DataFrame(
+            {"influence": evidence.influence[top], "weight": weight}, index=evidence.index[top]
+        )
+
+    @property
+    def concerns(self) -> tuple[Concern, ...]:
+        """What the checks found, the serious first."""
+        return find_concerns(self)
+
+    @property
+    def status(self) -> str:
+        """``"good"``, ``"caution"`` or ``"unreliable"``."""
+        concerns = self.concerns
+        if any(concern.serious for concern in concerns):
+            return "unreliable"
+        return "caution" if concerns else "good"
+
+    @property
+    def ok(self) -> bool:
+        """Whether no check found anything."""
+        return not self.concerns
+
+    @property
+    def verdict(self) -> str:
+        """The status and its reasons, in plain sentences."""
+        opening = {
+            "good": "No problems found.",
+            "caution": "Use with caution.",
+            "unreliable": "Do not rely on this result.",
+        }[self.status]
+        return " ".join([opening, *(concern.text for concern in self.concerns)])
+
+    def __getstate__(self) -> dict[str, Any]:
+        measured = {name: getattr(self, name) for name in _MEASURES}
+        return vars(self) | {"evidence": None, "measured": measured}
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+
+def diagnose(evidence: Evidence) -> Diagnostics:
+    """Return the diagnostics of a weighted result, at no cost until they are read."""
+    samplers = [stage.sampler for stage in evidence.stages if stage.sampler is not None]
+    curves = [stage.calibration for stage in evidence.stages if stage.calibration is not None]
+    return Diagnostics(
+        evidence=evidence, sampler=next(iter(samplers), None), calibration=next(iter(curves), None)
+    )
