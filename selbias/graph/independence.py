@@ -1,0 +1,117 @@
+"""A test of conditional independence that does not assume linear relations.
+
+It is the generalised covariance measure of Shah and Peters: regress features of each variable on
+the conditioning set, and ask whether the products of the residuals average zero. Its bias is the
+product of the two regressions' errors, so these are made flexible and barely shrunk.
+"""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, stats
+
+_FEWEST_ROWS = 30
+_MOST_LEVELS = 1000
+
+
+class Column(NamedTuple):
+    """Numbers, or the integer codes of categories."""
+
+    values: np.ndarray
+    categorical: bool
+
+
+def independence_test(
+    a: Column, b: Column, given: list[Column], rng: np.random.Generator
+) -> tuple[float, float]:
+    """Return a partial correlation and a p-value, both NaN where the rows cannot tell."""
+    rows = len(a.values)
+    levels = sum(len(np.unique(column.values)) for column in given if column.categorical)
+    if rows < _FEWEST_ROWS or levels > min(rows / 3, _MOST_LEVELS):
+        return np.nan, np.nan
+    left, right = _features(a), _features(b)
+    if not left.size or not right.size:
+        return np.nan, np.nan
+    features = np.hstack([left, right])
+    span = _span(_basis(given, np.column_stack([left[:, 0], right[:, 0]]), rng))
+    residuals = features - span @ (span.T @ features)
+    # What the conditioning set all but determines leaves only the regression's own error.
+    left, right = (
+        part[:, part.var(axis=0) > 0.005] for part in np.hsplit(residuals, [left.shape[1]])
+    )
+    if not left.size or not right.size or span.shape[1] > 0.75 * rows:
+        return np.nan, np.nan
+    products = (left[:, :, None] * right[:, None, :]).reshape(rows, -1)
+    unexplained = np.maximum(1 - np.einsum("ij,ij->i", span, span), 1e-6)
+    covariance = products.T @ (products / unexplained[:, None])
+    inverse, rank = linalg.pinvh(covariance, rtol=1e-8, return_rank=True)
+    total = products.sum(axis=0)
+    correlations = total / np.sqrt(np.outer((left**2).sum(0), (right**2).sum(0))).ravel()
+    unordered = any(c.categorical and len(np.unique(c.values)) > 2 for c in (a, b))
+    correlation = np.abs(correlations).max() if unordered else correlations[0]
+    return float(correlation), float(stats.chi2.sf(total @ inverse @ total, rank))
+
+
+def _standard(values: np.ndarray) -> np.ndarray:
+    centred = values - values.mean(axis=0)
+    spread = centred.std(axis=0)
+    return centred / np.where(spread > 0, spread, 1)
+
+
+def _scores(values: np.ndarray) -> np.ndarray:
+    return _standard(stats.norm.ppf(stats.rankdata(values) / (len(values) + 1)))
+
+
+def _features(column: Column) -> np.ndarray:
+    """Return a number's normal score and its size, or indicators of the commonest categories."""
+    levels, counts = np.unique(column.values, return_counts=True)
+    if column.categorical and len(levels) > 2:
+        common = np.argsort(-counts, kind="stable")[: min(len(levels) - 1, 6)]
+        return _standard(column.values[:, None] == levels[common])
+    scores = _scores(column.values)
+    return _standard(np.column_stack([scores, np.hypot(scores, 1)]))[:, : len(levels) - 1]
+
+
+def _spline(values: np.ndarray, knots: int) -> np.ndarray:
+    """Return the hat functions of a piecewise linear spline with knots at quantiles."""
+    at = np.unique(np.quantile(values, stats.norm.cdf(np.linspace(-2.5, 2.5, knots))))
+    return np.column_stack([values, *(np.interp(values, at, unit) for unit in np.eye(len(at)))])
+
+
+def _basis(given: list[Column], targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return regressors that grow richer with the number of rows."""
+    rows = len(targets)
+    constant = np.ones((rows, 1))
+    if not given:
+        return constant
+    knots = int(np.clip(min(rows**0.4, rows / (8 * len(given))), 3, 40))
+    main, curves, coordinates = [constant], [], []
+    for values, categorical in given:
+        levels, counts = np.unique(values, return_counts=True)
+        if categorical or len(levels) <= knots:
+            main.append(values[:, None] == levels)
+        else:
+            main.append(np.column_stack([_standard(values), _scores(values)]))
+            curves.append(_spline(_scores(values), knots))
+        common = levels[np.argsort(-counts, kind="stable")[:12]]
+        coordinates.append(values[:, None] == common if categorical else _scores(values)[:, None])
+    if len(given) > 1:
+        # A curved function of a weighted sum, such as a chance of selection, is not additive.
+        span = _span(np.hstack(main))
+        curves += [_spline(index, knots) for index in _standard(span @ (span.T @ targets)).T]
+        budget = min(rows // 8, 300)
+        pairs = [a[:, :, None] * b[:, None, :] for a, b in combinations(coordinates[:15], 2)]
+        curves.append(np.hstack([pair.reshape(rows, -1) for pair in pairs])[:, :budget])
+        # Random waves stand in for the remaining interactions.
+        points = np.hstack(coordinates)
+        waves = rng.normal(size=(points.shape[1], budget)) * rng.uniform(0.5, 3, budget)
+        curves.append(np.cos(points @ waves / len(given) ** 0.5 + rng.uniform(0, np.pi, budget)))
+    return np.hstack([*main, *curves])
+
+
+def _span(basis: np.ndarray) -> np.ndarray:
+    """Return orthonormal columns that span `basis`."""
+    sizes, directions = linalg.eigh(basis.T @ basis)
+    keep = sizes > 1e-11 * sizes[-1]
+    return basis @ (directions[:, keep] / np.sqrt(sizes[keep]))

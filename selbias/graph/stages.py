@@ -1,0 +1,141 @@
+"""The stage-wise check for selection by a series of hurdles.
+
+The weight is the product of 1 / P(Sk = 1 | Zk, earlier stages passed). Undoing the last stage must
+restore the joint distribution of the targets and of every control that an earlier weight reads. So
+stage k needs Sk ⊥ (targets and earlier controls) given Zk and the earlier stages.
+
+A minimal Zk lies among the ancestors of the targets and of the stages so far, and is still measured
+at later stages, so choosing one stage at a time never blocks a later one.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from selbias.graph.nodes import Node, NodeSet, in_words
+from selbias.graph.search import Separators, judge, recommend
+from selbias.graph.verdict import OVERLAP, SUFFICIENT, Explained
+
+if TYPE_CHECKING:
+    from selbias.graph.selection_graph import SelectionGraph
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class StagedVerdict(Explained):
+    """Whether weighting each hurdle on its own controls recovers the population.
+
+    Attributes
+    ----------
+    recoverable : bool
+        Whether the condition holds at every stage; also the verdict's truth value.
+    stages : tuple
+        The selection nodes, in order.
+    stage_controls : tuple of tuple
+        The controls of each stage; on failure, of the stages before `failed_stage`.
+    controls : frozenset or None
+        The controls of all stages together.
+    failed_stage, open_path, conditioned
+        On failure, the first stage that fails, and a path from it that `conditioned` leaves open.
+    remedy : frozenset or None
+        On failure, controls that would pass that stage if known for all who reached it.
+    """
+
+    graph: "SelectionGraph"
+    x: tuple[Node, ...]
+    y: tuple[Node, ...]
+    stages: tuple[Node, ...]
+    stage_controls: tuple[tuple[Node, ...], ...]
+    conditioned: NodeSet
+    open_path: list[Node] | None
+    remedy: NodeSet | None
+    recoverable: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "recoverable", self.open_path is None)
+
+    @property
+    def controls(self) -> NodeSet | None:
+        return self.conditioned if self else None
+
+    @property
+    def failed_stage(self) -> Node:
+        return None if self else self.stages[len(self.stage_controls)]
+
+    @property
+    def regression_unbiased(self) -> bool:
+        """Whether Y is independent of every stage given X."""
+        return self.graph.separated(self.stages, self.y, given=self.x)
+
+    def sentences(self) -> list[str]:
+        """Return the verdict in plain words, the conclusion first."""
+        steps = [
+            f"Stage {number} ({self.stages[number - 1]}): "
+            + (f"weight on {in_words(controls)}." if controls else "no weighting needed.")
+            for number, controls in enumerate(self.stage_controls, start=1)
+        ]
+        if self:
+            return ["Recoverable: weight stage by stage.", *steps, OVERLAP]
+        fix = (
+            f"That stage would pass with {in_words(self.remedy)} as its controls, "
+            "measured for all who reached it."
+            if self.remedy
+            else "That stage would pass with no controls."
+        )
+        return [
+            f"The condition fails at stage {len(steps) + 1} ({self.failed_stage}).",
+            *steps,
+            f"Open path: {self.graph.path_text(self.open_path or [])}.",
+            fix,
+            SUFFICIENT,
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the verdict for JSON."""
+        return {
+            "recoverable": self.recoverable,
+            "selection": list(map(str, self.stages)),
+            "x": list(map(str, self.x)),
+            "y": list(map(str, self.y)),
+            "stage_controls": [list(map(str, controls)) for controls in self.stage_controls],
+            "failed_stage": None if self else str(self.failed_stage),
+            "open_path": self.open_path and list(map(str, self.open_path)),
+            "regression_unbiased": self.regression_unbiased,
+            "text": str(self),
+        }
+
+
+def check_in_order(
+    graph: "SelectionGraph",
+    stages: tuple[Node, ...],
+    x: tuple[Node, ...],
+    y: tuple[Node, ...],
+    known: Sequence[Collection[Node]],
+    controls: Sequence[Collection[Node] | None],
+) -> StagedVerdict:
+    """Find or test the controls of each stage, from what is `known` of those who reach it."""
+    targets = {*x, *y}
+    chosen: list[tuple[Node, ...]] = []
+    path = remedy = None
+    for number, stage in enumerate(stages):
+        passed = stages[:number]
+        found, path = judge(
+            graph.ancestry, [stage], targets, known[number], controls[number], {}, given=passed
+        )
+        if path:
+            usable = set(graph.measured) - set(stages)
+            costs = dict.fromkeys(known[number], 0.0) | dict.fromkeys(y, float(len(usable)))
+            separators = Separators(graph.ancestry, [stage], targets, usable, passed)
+            remedy = recommend(separators, targets, costs)
+            break
+        chosen.append(tuple(found))
+        targets |= found
+    return StagedVerdict(
+        graph=graph,
+        x=x,
+        y=y,
+        stages=stages,
+        stage_controls=tuple(chosen),
+        conditioned=found if path else NodeSet(node for stage in chosen for node in stage),
+        open_path=path,
+        remedy=remedy,
+    )
