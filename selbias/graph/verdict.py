@@ -101,9 +101,14 @@ class Verdict(Explained):
         return LazySets(self._find_additions)
 
     @property
+    def stages(self) -> tuple[Node, ...]:
+        """The selection nodes, all of which the controls must separate from the targets."""
+        return self.graph.stages
+
+    @property
     def needs_weights(self) -> bool:
         """Whether selection is related to the targets at all."""
-        return not self.graph.separated(self.graph.stages, self.x + self.y)
+        return not self.graph.separated(self.stages, self.x + self.y)
 
     @property
     def vacuous(self) -> bool:
@@ -113,7 +118,7 @@ class Verdict(Explained):
     @property
     def regression_unbiased(self) -> bool:
         """Whether Y ⊥ S given X, so that the regression of Y on X needs no weights."""
-        return self.graph.separated(self.graph.stages, self.y, given=self.x)
+        return self.graph.separated(self.stages, self.y, given=self.x)
 
     @property
     def odds_ratio_unbiased(self) -> bool:
@@ -129,7 +134,7 @@ class Verdict(Explained):
         beyond = slice(most, most + 1)
         return {
             "recoverable": self.recoverable,
-            "selection": names(self.graph.stages),
+            "selection": names(self.stages),
             "x": names(self.x),
             "y": names(self.y),
             "population": names(self.population),
@@ -148,7 +153,7 @@ class Verdict(Explained):
 
     def sentences(self) -> list[str]:
         """Return the verdict in plain words, the conclusion first."""
-        selection, targets = in_words(self.graph.stages), in_words(self.x + self.y)
+        selection, targets = in_words(self.stages), in_words(self.x + self.y)
         if self.recoverable and not self.needs_weights:
             return [
                 "Recoverable: no weighting needed.",
@@ -204,11 +209,11 @@ class Verdict(Explained):
         yield f"It would hold if you measured for everyone: {'; or '.join(options)}."
 
     def _controls(self) -> Separators:
-        return Separators(self.graph.ancestry, self.graph.stages, self.x + self.y, self.population)
+        return Separators(self.graph.ancestry, self.stages, self.x + self.y, self.population)
 
     def _additions(self) -> Separators:
         graph, known = self.graph, self._controls().candidates
-        return Separators(graph.ancestry, graph.stages, self.x + self.y, graph.measured, known)
+        return Separators(graph.ancestry, self.stages, self.x + self.y, graph.measured, known)
 
     def _find_sets(self) -> Iterator[NodeSet]:
         return self._controls().minimal()
