@@ -1,0 +1,186 @@
+"""Published facts about a population (shares, means, SDs), checked against the sample."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from selbias.data.frames import Column, read_column, read_numbers, rows_of, series_of
+from selbias.errors import DataError, OverlapError, listing
+
+# Published shares are rounded, so their sum may be this far from a whole.
+_ROUNDING = 0.021
+_FORMS = "shares by level such as {'A': 0.7, 'B': 0.3}, a mean, or {'mean': 41.2, 'sd': 9.5}"
+
+
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """What is known of one variable in the population.
+
+    Attributes
+    ----------
+    column : Column
+        The sample's values, complete: categorical if there are shares, and otherwise numeric.
+    shares : numpy.ndarray or None
+        The population's share of each of the column's levels. They sum to 1.
+    mean, sd : float or None
+    """
+
+    column: Column
+    shares: np.ndarray | None = None
+    mean: float | None = None
+    sd: float | None = None
+
+
+def read_margins(margins: Mapping[str, Any], frame: pd.DataFrame) -> tuple[Margin, ...]:
+    """Pair each margin with its column of the sample.
+
+    Parameters
+    ----------
+    margins : mapping
+        By column: a mean; ``{"mean": m, "sd": s}`` or ``(m, s)``; or a mapping or Series from each
+        level to its share, percentage or count.
+    frame : pandas.DataFrame
+        The sample.
+
+    Raises
+    ------
+    DataError
+        If a margin is malformed, or leaves out values that the sample has.
+    OverlapError
+        If no weighting of the sample could meet it.
+    """
+    if not margins:
+        raise DataError(f"The margins are empty. For each column, give {_FORMS}.")
+    return tuple(_read(series_of(frame, name, "sample"), given) for name, given in margins.items())
+
+
+def _read(series: pd.Series, given: Any) -> Margin:
+    if isinstance(given, pd.Series) and not given.index.is_unique:
+        raise DataError(f"The margin for {series.name!r} lists a level twice. Give each once.")
+    if isinstance(given, Mapping | pd.Series):
+        keys = {_spelling(key): value for key, value in given.items()}
+        if set(keys) in ({"mean"}, {"mean", "sd"}, {"mean", "std"}):
+            return _moments(series, keys["mean"], keys.get("sd", keys.get("std")))
+        if set(keys) & {"mean", "sd", "std"} and series.dtype.kind in "iuf":
+            raise DataError(
+                f"The margin for {series.name!r} has the keys {listing(given.keys())}. "
+                "Give 'mean' alone, or 'mean' and 'sd'."
+            )
+        return _shares(series, dict(given.items()))
+    if isinstance(given, tuple | list) and len(given) == 2:
+        return _moments(series, *given)
+    return _moments(series, given, None)
+
+
+def _moments(series: pd.Series, mean: Any, sd: Any) -> Margin:
+    name = series.name
+    mean, sd = _number(name, mean), None if sd is None else _number(name, sd)
+    if series.dtype.kind in "mM":
+        raise DataError(f"Column {name!r} holds times, so a mean has no unit. Make it a number.")
+    try:
+        column = Column(str(name), read_numbers(series))
+    except DataError as error:
+        raise DataError(f"{error} If it is a category, give its margin as shares.") from None
+    _require_complete(series, column)
+    if sd is not None and sd <= 0:
+        raise DataError(f"The SD of {name!r} must be positive; got {sd:g}.")
+    values = column.values
+    low, high = values.min(), values.max()
+    if not (low < mean < high or low == mean == high):
+        raise OverlapError(
+            f"The population mean of {name!r} is {mean:g}, but the sample runs from {low:g} to "
+            f"{high:g}, so no weights can reach it. Check that both are in the same units."
+        )
+    if sd is None:
+        return Margin(column, mean=mean)
+    widest = np.sqrt((high - mean) * (mean - low))
+    if len(np.unique(values)) == 2 and np.isclose(sd, widest, rtol=0.05):
+        # The mean of a two-valued variable fixes its SD, which then differs only by rounding.
+        return Margin(column, mean=mean)
+    narrowest = np.sqrt(
+        (values[values >= mean].min() - mean) * (mean - values[values <= mean].max())
+    )
+    if not narrowest < sd < widest:
+        raise OverlapError(
+            f"The population SD of {name!r} is {sd:g}, but at a mean of {mean:g} weights can only "
+            f"give the sample an SD between {narrowest:.3g} and {widest:.3g}. Check that it is "
+            "not a variance or a standard error, or give the mean alone."
+        )
+    return Margin(column, mean=mean, sd=sd)
+
+
+def _shares(series: pd.Series, given: dict[Any, Any]) -> Margin:
+    name = series.name
+    amounts = np.array([_number(name, amount) for amount in given.values()])
+    if (amounts < 0).any():
+        raise DataError(f"The shares of {name!r} cannot be negative; got {amounts.min():g}.")
+    column = read_column(series.astype("category").cat.remove_unused_categories())
+    _require_complete(series, column)
+    levels, keys = np.fromiter(column.levels or (), object), np.fromiter(given, object)
+
+    exact = {level: code for code, level in enumerate(levels)}
+    loose = {_spelling(level): code for code, level in enumerate(levels)}
+    codes = np.array([exact.get(key, loose.get(_spelling(key), -1)) for key in keys], dtype=int)
+    found = codes >= 0
+    listed = np.bincount(codes[found], minlength=len(levels))
+    if (listed > 1).any():
+        raise DataError(f"The margin for {name!r} gives {listing(levels[listed > 1])} twice.")
+    if (listed == 0).any():
+        raise DataError(
+            f"The margin for {name!r} has no share for {listing(levels[listed == 0])}, found in "
+            f"{rows_of(series, listed[column.values] == 0)} of the sample; it lists "
+            f"{listing(keys)}. Give every level a share, or recode the column to match."
+        )
+    total = amounts.sum()
+    whole = min(abs(total - 1), abs(total / 100 - 1)) <= _ROUNDING
+    if not whole and total < max(len(series), 100):
+        raise DataError(
+            f"The shares of {name!r} sum to {total:g}. They must sum to 1 or to 100, or be "
+            "counts of a population at least as large as the sample."
+        )
+    if (absent := ~found & (amounts > 0)).any():
+        raise absent_levels(str(name), keys[absent], amounts[absent].sum() / total)
+    shares = np.bincount(codes[found], amounts[found], minlength=len(levels)) / total
+    return Margin(column, shares=shares)
+
+
+def absent_levels(name: str, levels: np.ndarray, share: float) -> OverlapError:
+    """Return the error for levels that the population has and the sample lacks."""
+    return OverlapError(
+        f"The sample has nobody whose {name!r} is {listing(levels)}, which is {100 * share:.3g}% "
+        "of the population, so no weights can stand for them. Merge them with a similar level, "
+        "or leave them out of the population."
+    )
+
+
+def _number(name: Any, value: Any) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = np.nan
+    if not np.isfinite(number):
+        raise DataError(
+            f"The margin for {name!r} has {value!r:.60} in place of a number. Give {_FORMS}."
+        )
+    return number
+
+
+def _spelling(level: Any) -> str | float:
+    """Make 1, "1.0" and "True" one key, since margins read from a file have only text for keys."""
+    text = str(level).strip().casefold()
+    try:
+        return float({"true": "1", "false": "0"}.get(text, text))
+    except ValueError:
+        return text
+
+
+def _require_complete(series: pd.Series, column: Column) -> None:
+    if column.missing.any():
+        raise DataError(
+            f"Column {series.name!r} has a margin but is missing in "
+            f"{rows_of(series, column.missing)} of the sample. Fill in or remove those rows, or "
+            "leave out that margin."
+        )
