@@ -42,12 +42,9 @@ class _Masses:
 
     def within(self, known: np.ndarray) -> "_Masses":
         kept = known[self.rows]
+        rows = (np.cumsum(known) - 1)[self.rows[kept]]
         sides = (side[kept] for side in (self.before, self.after, self.judged))
-        return self.of(
-            np.flatnonzero(np.isin(np.flatnonzero(known), self.rows)),
-            self.population[known],
-            *sides,
-        )
+        return self.of(rows, self.population[known], *sides)
 
     @cached_property
     def gap(self) -> np.ndarray:
@@ -174,7 +171,7 @@ def _distances(values: np.ndarray, masses: _Masses) -> list[float]:
 
 
 def _unexplained(values: np.ndarray, controls: tuple[Column, ...], mass: np.ndarray) -> np.ndarray:
-    """Take from `values` what the controls predict in the population, by a few rounds of fitting."""
+    """Take from `values` what the controls predict in the population, by backfitting."""
     numeric = [c.values for c in controls if c.levels is None and not c.missing.any()]
     centres, sds = [mass @ v for v in numeric], [v.std() or 1.0 for v in numeric]
     some = slice(None, None, max(1, len(values) // (5 * _EXACT_ROWS)))

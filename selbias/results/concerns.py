@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from selbias.errors import listing
+from selbias.weighting.calibration import Calibration
+from selbias.weighting.sampler_health import SamplerHealth
 
 if TYPE_CHECKING:
     from selbias.results.diagnostics import Diagnostics
 
-HEAVY_TAIL = 0.7
+_HEAVY_TAIL = 0.7
 _FEW_ROWS, _TOO_FEW_ROWS = 50, 15
 _UNEQUAL = 0.5
 _CAPPED_WITH_MODEL, _CAPPED_ALONE = 0.2, 0.05
@@ -29,6 +33,10 @@ def find_concerns(figures: "Diagnostics") -> tuple[Concern, ...]:
     found: list[Concern] = []
     if figures.ess is not None:
         found += [*_overlap(figures), *_size(figures), *_tail(figures), *_balance(figures)]
+    if figures.sampler is not None:
+        found += _sampler(figures.sampler)
+    if figures.calibration is not None:
+        found += _calibration(figures.calibration)
     return tuple(sorted(found, key=lambda concern: not concern.serious))
 
 
@@ -74,7 +82,7 @@ def _tail(figures: "Diagnostics") -> Iterator[Concern]:
             )
     elif figures.estimator == "weights":
         # k describes the tail's shape, not its size: it can be large among near-equal weights.
-        if figures.pareto_k > HEAVY_TAIL and figures.raw_ess < _UNEQUAL * figures.n_selected:
+        if figures.pareto_k > _HEAVY_TAIL and figures.raw_ess < _UNEQUAL * figures.n_selected:
             yield Concern(
                 "pareto_k",
                 f"The weights have a heavy tail (Pareto k = {figures.pareto_k:.2f}), so weights "
@@ -109,4 +117,34 @@ def _balance(figures: "Diagnostics") -> Iterator[Concern]:
             f"The weights do not account for how the selected differ in {listing(others, most=4)}, "
             "so selection depended on something that they leave out. Add it to the controls.",
             serious=True,
+        )
+
+
+def _sampler(health: SamplerHealth) -> Iterator[Concern]:
+    if not (health.r_hat <= 1.01 and health.ess >= 400 and health.divergences == 0):
+        serious = not (health.r_hat <= 1.05 and health.ess >= 100)
+        yield Concern(
+            "sampler",
+            f"The sampler {'did' if serious else 'may'} not explore the posterior well ({health}). "
+            "Sample for longer, or simplify the model.",
+            serious,
+        )
+
+
+def miscalibration(curve: Calibration) -> np.ndarray:
+    """Return each group's gap from its propensity in standard errors, or 0 if it is harmless."""
+    expected, found = curve.predicted * curve.count, curve.observed * curve.count
+    # Anscombe's root keeps the noise of a count near 1 even where few are expected.
+    z = 2 * np.abs(np.sqrt(found + 3 / 8) - np.sqrt(expected + 3 / 8))
+    # A weight is the inverse of a propensity, so what matters is the ratio of the two rates.
+    return z * (np.maximum(found, expected) > 1.5 * np.minimum(found, expected))
+
+
+def _calibration(curve: Calibration) -> Iterator[Concern]:
+    z = miscalibration(curve)
+    if z[worst := z.argmax()] > 3.5:
+        yield Concern(
+            "calibration",
+            f"The propensities are off: where they average {curve.predicted[worst]:.1%}, "
+            f"{curve.observed[worst]:.1%} were selected.",
         )

@@ -1,17 +1,20 @@
 """Whether a result can be trusted: figures on its weights and sampler, and a plain verdict."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import wraps
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property, wraps
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from selbias.results import display, profiles, wording
 from selbias.results.balance import balance_table
-from selbias.results.concerns import Concern, find_concerns
+from selbias.results.concerns import Concern, find_concerns, miscalibration
 from selbias.results.evidence import Evidence
+from selbias.weighting.calibration import Calibration
 from selbias.weighting.pareto import pareto_smooth
+from selbias.weighting.sampler_health import SamplerHealth
 
 _INFLUENTIAL_ROWS = 10
 _MEASURES: list[str] = []
@@ -24,9 +27,9 @@ def _measure(compute: Callable[[Any, Evidence], Any]) -> Any:
 
     @wraps(compute)
     def read(self: "Diagnostics") -> Any:
-        if name not in self.measured and self.evidence is not None:
-            self.measured[name] = compute(self, self.evidence)
-        value = self.measured.get(name)
+        if name not in self._measured and self.evidence is not None:
+            self._measured[name] = compute(self, self.evidence)
+        value = self._measured.get(name)
         return value.copy() if isinstance(value, pd.DataFrame) else value
 
     return property(read)
@@ -53,11 +56,11 @@ class Diagnostics:
         The rows behind the result. Pickling and saving keep every figure, and leave these out.
     """
 
-    sampler: Any = None
-    calibration: Any = None
+    sampler: SamplerHealth | None = None
+    calibration: Calibration | None = None
     estimator: str = "doubly_robust"
     evidence: Evidence | None = None
-    measured: dict[str, Any] = field(default_factory=dict, init=False)
+    _measured: dict[str, Any] = field(default_factory=dict, init=False)
 
     @_measure
     def n_selected(self, evidence: Evidence) -> int:
@@ -117,7 +120,27 @@ class Diagnostics:
             {"influence": evidence.influence[top], "weight": weight}, index=evidence.index[top]
         )
 
-    @property
+    @_measure
+    def overlap_profile(self, evidence: Evidence) -> pd.DataFrame | None:
+        """Shares of the population, the selected and the weighted, by log odds of selection."""
+        return profiles.overlap_profile(evidence, lambda: self.balance)
+
+    @_measure
+    def weight_profile(self, evidence: Evidence) -> pd.DataFrame:
+        """Counts of rows by the size of their weight, before and after stabilising."""
+        return profiles.weight_profile(evidence)
+
+    @_measure
+    def fit_line(self, evidence: Evidence) -> pd.DataFrame | None:
+        """The corrected line with its 95% band, and the uncorrected one, along the predictor."""
+        return profiles.fit_line(evidence)
+
+    @_measure
+    def fit_bands(self, evidence: Evidence) -> pd.DataFrame | None:
+        """The weighted mean outcome in bands of the predictor."""
+        return profiles.fit_bands(evidence)
+
+    @cached_property
     def concerns(self) -> tuple[Concern, ...]:
         """What the checks found, the serious first."""
         return find_concerns(self)
@@ -145,18 +168,44 @@ class Diagnostics:
         }[self.status]
         return " ".join([opening, *(concern.text for concern in self.concerns)])
 
+    def summary(self) -> pd.Series:
+        """Return the main figures, in words."""
+        return pd.Series(wording.figures(self), name="value", dtype=str)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the verdict and every single figure, for JSON."""
+        names = ["status", "verdict", "ess", "raw_ess", "max_weight", "pareto_k"]
+        names += ["truncated_share", "unsupported_share", "unsupported_regions"]
+        return {name: getattr(self, name) for name in names} | {
+            "sampler": asdict(self.sampler) if self.sampler else None,
+            "brier": self.calibration.brier if self.calibration else None,
+        }
+
     def __getstate__(self) -> dict[str, Any]:
         measured = {name: getattr(self, name) for name in _MEASURES}
-        return vars(self) | {"evidence": None, "measured": measured}
+        state = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        return state | {"evidence": None, "_measured": measured}
 
     def __repr__(self) -> str:
-        return self.verdict
+        return display.diagnostics_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.diagnostics_html(self)
 
 
 def diagnose(evidence: Evidence) -> Diagnostics:
-    """Return the diagnostics of a weighted result, at no cost until they are read."""
-    samplers = [stage.sampler for stage in evidence.stages if stage.sampler is not None]
+    """Return the diagnostics of a weighted result, at no cost until they are read.
+
+    Of several stages, the worst sampler and the worst calibration are kept.
+    """
+    runs = [stage.sampler for stage in evidence.stages if stage.sampler is not None]
     curves = [stage.calibration for stage in evidence.stages if stage.calibration is not None]
-    return Diagnostics(
-        evidence=evidence, sampler=next(iter(samplers), None), calibration=next(iter(curves), None)
-    )
+    sampler = None
+    if runs:
+        sampler = SamplerHealth(
+            r_hat=max(run.r_hat for run in runs),
+            ess=min(run.ess for run in runs),
+            divergences=sum(run.divergences for run in runs),
+        )
+    calibration = max(curves, key=lambda curve: miscalibration(curve).max(), default=None)
+    return Diagnostics(evidence=evidence, sampler=sampler, calibration=calibration)

@@ -19,7 +19,7 @@ class Evidence:
     Attributes
     ----------
     selected : numpy.ndarray
-        Over all rows (a pool, or a sample followed by its reference sample): who passed every stage.
+        Over all rows (a pool, or a sample and then its reference sample): who passed every stage.
     target : numpy.ndarray
         Over all rows: the share of the population that each stands for. All zero if the population
         has no rows, as with margins.

@@ -1,17 +1,49 @@
 """The frozen object that every estimate is returned in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import asdict, dataclass, field, fields, replace
+from os import PathLike
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from selbias.errors import DataError
+from selbias.results import display, wording
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from xarray import DataTree
+
+_CHAINS = 4
+
+
+class _Guarded:
+    """A field that is copied on the way in and out, as pandas and xarray have no read-only mode."""
+
+    def __init__(self, *, optional: bool = False) -> None:
+        self.optional = optional
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, result: Any, owner: type | None = None) -> Any:
+        if result is not None:
+            return self._copy(vars(result)[self.name])
+        # This is how a dataclass asks for the field's default.
+        if self.optional:
+            return None
+        raise AttributeError(self.name)
+
+    def __set__(self, result: Any, value: Any) -> None:
+        vars(result)[self.name] = self._copy(value)
+
+    @staticmethod
+    def _copy(value: Any) -> Any:
+        if isinstance(value, np.floating):
+            return float(value)
+        return value.copy(deep=True) if hasattr(value, "copy") else value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +79,7 @@ class Method:
     seed: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Result:
     """A population quantity with its posterior draws.
 
@@ -76,14 +108,24 @@ class Result:
 
     name: str
     title: str
-    estimate: Any
-    uncorrected: Any
+    estimate: Any = _Guarded()
+    uncorrected: Any = _Guarded()
     draws: np.ndarray
     method: Method
     diagnostics: Any = None
     notes: tuple[str, ...] = ()
     parts: Mapping[str, "Result"] = field(default_factory=dict)
-    trace: "DataTree | None" = None
+    trace: Any = _Guarded(optional=True)
+
+    def __post_init__(self) -> None:
+        draws = np.array(self.draws, dtype=float)
+        draws.flags.writeable = False
+        frozen = {"draws": draws.view(), "notes": tuple(self.notes)}
+        vars(self).update(frozen, parts=MappingProxyType(dict(self.parts)))
+        # Which findings matter depends on the estimator.
+        checks, estimator = self.diagnostics, self.method.estimator
+        if getattr(checks, "evidence", None) is not None and checks.estimator != estimator:
+            vars(self)["diagnostics"] = replace(checks, estimator=estimator)
 
     def interval(self, prob: float = 0.95) -> Any:
         """Return the equal-tailed credible interval.
@@ -105,19 +147,128 @@ class Result:
             return float(lower), float(upper)
         return pd.DataFrame({"lower": lower, "upper": upper}, index=self.estimate.index)
 
-    @cached_property
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Return a table of ``estimate``, ``sd``, ``lower``, ``upper`` and ``uncorrected``.
+
+        It has a row per term, or one row under the result's name.
+        """
+        interval, index = self.interval(prob), pd.Index([self.name])
+        if self.draws.ndim == 3:
+            interval, index = (interval["lower"], interval["upper"]), interval.index
+        columns = {
+            "estimate": self.estimate,
+            "sd": self.draws.std(axis=(0, 1), ddof=1),
+            "lower": interval[0],
+            "upper": interval[1],
+            "uncorrected": self.uncorrected,
+        }
+        return pd.DataFrame(columns, index=index, dtype=float)
+
+    @property
     def idata(self) -> "DataTree":
-        """The draws as an ArviZ DataTree with a ``posterior`` group."""
-        if self.trace is not None:
-            return self.trace
+        """The draws as an ArviZ DataTree with a ``posterior`` group; a new one on each use.
+
+        Terms that are fixed by definition, such as the diagonal of a correlation matrix, are left
+        out, since they have no R-hat.
+        """
+        if (trace := self.trace) is not None:
+            return trace
         from arviz_base import from_dict
 
-        terms = {"term": list(map(str, self.estimate.index))} if self.draws.ndim == 3 else {}
+        draws, terms = self.draws.copy(), {}
+        if len(draws) == 1 and draws.shape[1] % _CHAINS == 0:
+            draws = draws.reshape(_CHAINS, -1, *draws.shape[2:])
+        if draws.ndim == 3:
+            varies = np.ptp(draws, axis=(0, 1)) > 1e-12 * np.abs(draws).max(axis=(0, 1))
+            kept = varies | ~varies.any()
+            draws, terms = draws[:, :, kept], {"term": wording.labels(self.estimate.index[kept])}
         return from_dict(
-            {"posterior": {self.name: self.draws}}, coords=terms, dims={self.name: list(terms)}
+            {"posterior": {self.name: draws}}, coords=terms, dims={self.name: list(terms)}
         )
+
+    def plot(self, kind: str = "posterior", *, ax: "Axes | None" = None, **options: Any) -> "Axes":
+        """Draw the result or one of its diagnostics.
+
+        Parameters
+        ----------
+        kind : {"posterior", "fit", "overlap", "balance", "weights", "calibration"}
+            `plots` lists those that this result has.
+        ax : matplotlib.axes.Axes, optional
+            By default, a new figure.
+        **options
+            ``prob=`` and ``truth=`` for the posterior; ``points=False`` for a fit that shows no
+            individual.
+        """
+        from selbias.results.plots import draw
+
+        return draw(self, kind, ax, options)
+
+    @property
+    def plots(self) -> tuple[str, ...]:
+        """The kinds of plot that this result can draw."""
+        from selbias.results.plots import available
+
+        return available(self)
+
+    def to_dict(self, prob: float = 0.95) -> dict[str, Any]:
+        """Return the result as strict JSON values, keyed by term where there are several."""
+        table = self.summary(prob)
+        numbers = table.set_axis(wording.labels(table.index)).to_dict()
+        parts = {name: part.to_dict(prob) for name, part in self.parts.items()}
+        shared = ("method", "diagnostics")
+        return _strict(
+            {
+                "name": self.name,
+                "title": self.title,
+                **(numbers if self.draws.ndim == 3 else table.iloc[0].to_dict()),
+                "prob": prob,
+                "method": asdict(self.method),
+                "diagnostics": self.diagnostics and self.diagnostics.to_dict(),
+                "notes": self.notes,
+                "parts": {
+                    name: {key: value for key, value in part.items() if key not in shared}
+                    for name, part in parts.items()
+                },
+            }
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a netCDF file that `selbias.load_result` reads whole and ArviZ reads as draws.
+
+        A file already at `path` is replaced only once the new one is complete.
+        """
+        from selbias.results.storage import save_result
+
+        save_result(self, path)
 
     def __getattr__(self, name: str) -> "Result":
         if name in vars(self).get("parts", {}):
             return self.parts[name]
         raise AttributeError(f"This result has no attribute {name!r}.")
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.parts]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {entry.name: vars(self)[entry.name] for entry in fields(self)}
+        return state | {"parts": dict(self.parts)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    def __repr__(self) -> str:
+        return display.result_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.result_html(self)
+
+
+def _strict(value: Any) -> Any:
+    """Turn NumPy's scalars into Python's, and what JSON has no number for into None."""
+    if isinstance(value, dict):
+        return {key: _strict(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(entry) for entry in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not np.isfinite(value) else value

@@ -1,0 +1,107 @@
+"""Plots of what the weights did: overlap, balance, their sizes and their calibration."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from selbias import style
+from selbias.results.balance import LARGE_SMD
+from selbias.results.plots.estimate import finish, headroom, label_rows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from selbias.results.result import Result
+
+_MOST_ROWS = 20
+
+
+def overlap(result: "Result", ax: "Axes | None") -> "Axes":
+    """Draw where the population lies, and where the selected do before and after weighting."""
+    table = result.diagnostics.overlap_profile
+    name = style.plain(table.index.name)
+    if table.index.dtype.kind == "f":
+        ax = style.axes(ax)
+        edges = _edges(table.index.to_numpy())
+        ax.stairs(
+            table["population"],
+            edges,
+            fill=True,
+            color=style.NEUTRAL,
+            alpha=0.3,
+            label="population",
+        )
+        for side, colour, dashes in _SIDES:
+            ax.stairs(table[side], edges, color=colour, linestyle=dashes, linewidth=2, label=side)
+        ax.set(xlabel=name, ylabel="share")
+        headroom(ax)
+    else:
+        hidden = len(table) > _MOST_ROWS
+        table = table.nlargest(_MOST_ROWS, "population")
+        ax = style.axes(ax, size=(6.4, 2.2 + 0.25 * len(table)))
+        rows = np.arange(len(table))
+        ax.barh(rows, table["population"], color=style.NEUTRAL, alpha=0.3, label="population")
+        for (side, colour, _), marker in zip(_SIDES, "Do", strict=True):
+            ax.plot(table[side], rows, marker, color=colour, markersize=5, label=side)
+        label_rows(ax, list(table.index))
+        ax.set(xlabel="share" + f" (the {_MOST_ROWS} largest levels)" * hidden, ylabel=name)
+    return finish(ax, "Overlap between the selected and the population")
+
+
+_SIDES = (("selected", style.UNCORRECTED, "--"), ("weighted", style.CORRECTED, "-"))
+
+
+def balance(result: "Result", ax: "Axes | None") -> "Axes":
+    """Draw each variable's gap from the population's mean, the largest first."""
+    whole = result.diagnostics.balance
+    size = whole[["smd_before", "smd_after"]].abs().max(axis=1).fillna(0).to_numpy()
+    table = whole.iloc[np.argsort(-size, kind="stable")[:_MOST_ROWS]]
+    ax = style.axes(ax, size=(6.4, 2.0 + 0.25 * len(table)))
+    rows = np.arange(len(table))
+    ax.fill_betweenx([-0.5, len(table)], -LARGE_SMD, LARGE_SMD, color=style.GOOD, alpha=0.12, lw=0)
+    ax.vlines(0, -0.5, len(table), color=style.NEUTRAL, linewidth=0.8)
+    ax.hlines(rows, table["smd_before"], table["smd_after"], color=style.NEUTRAL, linewidth=0.8)
+    ax.plot(table["smd_before"], rows, "D", color=style.UNCORRECTED, markersize=5, label="selected")
+    ax.plot(table["smd_after"], rows, "o", color=style.CORRECTED, markersize=5, label="weighted")
+    label_rows(ax, [f"{name} = {level}" if level else name for name, level in table.index])
+    part = f" (the largest {len(table)} of {len(whole):,})" * (len(whole) > len(table))
+    ax.set_xlabel(f"gap from the population's mean, in SDs{part}")
+    return finish(ax, "Balance before and after weighting")
+
+
+def weights(result: "Result", ax: "Axes | None") -> "Axes":
+    """Draw the sizes of the weights on logarithmic axes, where the few heavy ones show."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    checks = result.diagnostics
+    table = checks.weight_profile
+    ax = style.axes(ax)
+    edges = np.exp(_edges(np.log(table.index.to_numpy())))
+    ax.stairs(table["stabilised"], edges, fill=True, color=style.CORRECTED, alpha=0.5, label="used")
+    if checks.truncated_share > 0:
+        label = f"raw ({checks.truncated_share:.1%} of the weight was truncated)"
+        ax.stairs(table["raw"], edges, color=style.UNCORRECTED, linestyle="--", lw=2, label=label)
+    ax.set(xscale="log", yscale="log", ylim=(0.6, 1.5 * table.to_numpy().max() ** 1.2))
+    ax.set(xlabel="weight, as a multiple of the mean", ylabel="selected rows")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if edges[-1] < 2e3 * edges[0] else (1,)))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter("{x:,g}")
+        axis.set_minor_formatter(NullFormatter())
+    return finish(ax, f"Weights: {checks.n_selected:,} rows are worth {checks.ess:,.0f} equal ones")
+
+
+def calibration(result: "Result", ax: "Axes | None") -> "Axes":
+    """Draw the share selected against the propensity, in groups of about equal size."""
+    curve = result.diagnostics.calibration
+    ax = style.axes(ax)
+    top = max(curve.predicted.max(), curve.observed.max())
+    ax.plot([0, top], [0, top], ":", color=style.NEUTRAL, label="perfect")
+    ax.plot(curve.predicted, curve.observed, "o-", color=style.CORRECTED, label="found")
+    ax.set(xlabel="propensity", ylabel="share selected")
+    headroom(ax)
+    return finish(ax, f"Calibration: Brier score {curve.brier:.3f}")
+
+
+def _edges(centres: np.ndarray) -> np.ndarray:
+    half = (centres[1] - centres[0]) / 2
+    return np.append(centres - half, centres[-1] + half)

@@ -1,0 +1,37 @@
+"""Writing a file so that a failure leaves whatever was there before."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from selbias.errors import DataError
+
+
+def destination(path: str | PathLike[str]) -> Path:
+    """Return the file that `path` names, or say why nothing can be written there."""
+    if not isinstance(path, str | PathLike):
+        raise DataError(f"The path must be text or a Path; got {type(path).__name__}.")
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise DataError(f"Cannot write {str(path)!r}: it is a folder or a device. Name a file.")
+    if not target.parent.is_dir():
+        raise DataError(f"Cannot write {str(path)!r}: there is no folder {str(target.parent)!r}.")
+    return target
+
+
+@contextmanager
+def replacing(path: str | PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch path, whose file takes the place of `path` if the block succeeds."""
+    target = destination(path)
+    try:
+        with TemporaryDirectory(dir=target.parent, prefix=".selbias-") as folder:
+            draft = Path(folder) / Path(path).name
+            yield draft
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except OSError as error:
+        raise DataError(f"Cannot write {str(path)!r}: {error.strerror or error}.") from error
