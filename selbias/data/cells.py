@@ -1,0 +1,144 @@
+"""Cells as people type them, turned into numbers, dates, truth values or tidy labels."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from selbias.errors import DataError
+
+_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "."]
+_CURRENCY = "[$€£¥₹]"
+_SPACES = "[ \u00a0\u202f\u2009'’]"
+_ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
+_MOST_NUMBERED_LABELS = 10
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+def _number_pattern(decimal: str) -> str:
+    point, group = re.escape(decimal), re.escape(_OTHER_MARK[decimal])
+    whole = rf"(\d+|[1-9]\d{{0,2}}(({group}|{_SPACES})\d{{3}})+)"
+    return rf"[-+]?({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?"
+
+
+_PATTERNS = {mark: _number_pattern(mark) for mark in _OTHER_MARK}
+
+
+def has_decimal_comma(cells: Iterable[str]) -> bool:
+    """Return whether any cell could be a number with a decimal comma."""
+    return any("," in cell and re.fullmatch(_PATTERNS[","], cell.strip()) for cell in cells)
+
+
+class _TextColumn:
+    """The distinct texts of one column, and the decimal marks under which all are numbers."""
+
+    def __init__(self, series: pd.Series) -> None:
+        self.series = series
+        self.codes, distinct = pd.factorize(series)
+        text = pd.Series(distinct).astype(str).str.strip()
+        absent = text.str.lower().isin(_MISSING)
+        # Among codes such as EU and APAC, NA is a place.
+        if not absent.all() and text[~absent].str.fullmatch("[A-Z]{2,5}").all():
+            absent &= (text != "NA") | text.isin(["YES", "NO", "TRUE", "FALSE"]).any()
+        self.text = text.mask(absent)
+        # A spreadsheet's own numbers have no decimal mark to doubt.
+        self.stored = pd.Series([], dtype=float)
+        if series.dtype == object:
+            cells = pd.Series(distinct, dtype=object)
+            self.stored = cells[[type(cell) in (int, float) for cell in cells]].astype(float)
+        typed = self.text.drop(self.stored.index).dropna()
+        self.typed, self.divisor = _without_units(
+            typed[typed != "None"], mixed=len(self.stored) > 0
+        )
+        self.marks = [m for m in _PATTERNS if self.typed.str.fullmatch(_PATTERNS[m]).all()]
+        if typed.eq("None").any() and self.typed.empty and self.stored.empty:
+            self.marks = []
+
+    def read(self, likely: set[str], decimal: str | None) -> pd.Series:
+        """Return the column's values, given the decimal marks that the rest of the file uses."""
+        values = self._numbers(self._mark(likely, decimal)) if self.marks else self._labels()
+        return pd.Series(values.array.take(self.codes, allow_fill=True), index=self.series.index)
+
+    def _mark(self, likely: set[str], decimal: str | None) -> str:
+        marked = self.typed[self.typed.str.contains("[.,]")]
+        if marked.empty:
+            return "."
+        if decimal in self.marks:
+            return decimal
+        options = set(self.marks) if len(self.marks) == 1 else likely
+        if decimal is None and len(options) == 1:
+            return next(iter(options))
+        found = f"column {self.series.name!r} holds"
+        if decimal is not None:
+            odd = marked[~marked.str.fullmatch(_PATTERNS[decimal])].iloc[0]
+            raise DataError(f"{found} {odd!r}, which is no number with {decimal!r} as its decimal.")
+        row = self._row(marked.index[0])
+        raise DataError(
+            f"{found} {marked.iloc[0]!r} in row {row}, where the mark could set off decimals or "
+            "thousands. Say which is the decimal mark, with decimal='.' or decimal=','."
+        )
+
+    def _numbers(self, mark: str) -> pd.Series:
+        digits = self.typed.str.replace(f"[{_OTHER_MARK[mark]}]|{_SPACES}", "", regex=True)
+        numbers = pd.to_numeric(digits.str.replace(mark, ".")) / self.divisor
+        return pd.concat([numbers.astype(float), self.stored]).reindex(self.text.index)
+
+    def _labels(self) -> pd.Series:
+        known = self.text.dropna()
+        if known.str.lower().isin(["true", "false"]).all():
+            return self.text.str.lower().map({"true": True, "false": False}).astype("boolean")
+        if known.str.fullmatch(_ISO_DATE).all():
+            dates = pd.to_datetime(self.text, format="ISO8601", errors="coerce")
+            return dates if dates.count() == len(known) else self.text
+        self._refuse_strays(known)
+        return self.text
+
+    def _refuse_strays(self, known: pd.Series) -> None:
+        """Stop at measurements in a local spelling with a few odd cells: they are no labels."""
+        fits = max((self.typed.str.fullmatch(p) for p in _PATTERNS.values()), key=np.sum)
+        plain = pd.to_numeric(known, errors="coerce").notna().sum()
+        if fits.sum() > max(_MOST_NUMBERED_LABELS, len(fits) / 2, plain):
+            odd = fits.idxmin()
+            raise DataError(
+                f"column {self.series.name!r} mixes numbers with text, such as {known[odd]!r} in "
+                f"row {self._row(odd)}. Write all its numbers one way, or leave such cells empty."
+            )
+
+    def _row(self, code: int) -> int:
+        return self.series.index[np.argmax(self.codes == code)]
+
+
+def _without_units(text: pd.Series, *, mixed: bool) -> tuple[pd.Series, int]:
+    """Strip a percent sign that every cell has, or the column's one currency sign."""
+    text = text.str.replace("\u2212", "-")
+    if not mixed and text.str.endswith("%").all():
+        return text.str.removesuffix("%").str.strip(), 100 if len(text) else 1
+    priced = text[text.str.contains(_CURRENCY)]
+    if priced.str.extract(f"({_CURRENCY})")[0].nunique() == 1:
+        text = text.str.replace(_CURRENCY, "", regex=True).str.strip()
+    return text, 1
+
+
+def read_cells(
+    columns: list[pd.Series], *, decimal: str | None, usual: str | None
+) -> list[pd.Series]:
+    """Give each column of text its proper type.
+
+    Parameters
+    ----------
+    columns : list of pandas.Series
+        Those that already hold numbers, dates or truth values stay as they are.
+    decimal : str or None
+        The decimal mark, if the user gave it.
+    usual : str or None
+        The mark to assume where nothing in the file shows it, if the format has a usual one.
+    """
+    texts = {at: _TextColumn(one) for at, one in enumerate(columns) if one.dtype.kind == "O"}
+    likely = {text.marks[0] for text in texts.values() if len(text.marks) == 1}
+    if any(one.dtype.kind == "f" and (one % 1 > 0).any() for one in columns):
+        likely.add(".")
+    commas = any(text.typed.str.contains(",").any() for text in texts.values() if text.marks)
+    if usual and not likely and not commas:
+        likely.add(usual)
+    return [texts[at].read(likely, decimal) if at in texts else c for at, c in enumerate(columns)]
