@@ -1,0 +1,67 @@
+"""A simulated applicant pool whose true correlation is known, for the demo and the manual."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from selbias.errors import DataError
+from selbias.graph import SelectionGraph, load_graph
+
+# Each measure's correlation with ability, which is all that they share.
+_LOADINGS = {"score": 0.8, "interview": 0.6, "performance": 0.7}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Example:
+    """A pool of applicants, and the truth that a real study would lack.
+
+    Attributes
+    ----------
+    data : pandas.DataFrame
+        ``site``, ``score``, ``interview`` and ``hired`` for everyone, and ``performance`` for the
+        hires alone. The site has no effect on anything.
+    graph : SelectionGraph
+        The DAG that generated the data.
+    true_r : float
+        The correlation of score and performance in the population that the pool was drawn from.
+    """
+
+    data: pd.DataFrame
+    graph: SelectionGraph
+    true_r: float
+
+
+def hiring_example(*, n: int = 5_000, seed: int | None = 0) -> Example:
+    """Simulate applicants, about 30% of whom are hired for their test score and interview.
+
+    Parameters
+    ----------
+    n : int
+        The number of applicants.
+    seed : int or None
+        The same seed gives the same pool.
+    """
+    if not isinstance(n, Integral) or n < 1:
+        raise DataError(f"n must be a whole number of applicants, 1 or more; got {n!r}.")
+    if seed is not None and (not isinstance(seed, Integral) or seed < 0):
+        raise DataError(f"seed must be a whole number from 0 up; got {seed!r}.")
+    rng = np.random.default_rng(seed)
+    ability = rng.normal(size=n)
+    score, interview, performance = (
+        loading * ability + np.sqrt(1 - loading**2) * rng.normal(size=n)
+        for loading in _LOADINGS.values()
+    )
+    hired = rng.logistic(size=n) < -1.3 + 1.4 * score + 0.8 * interview
+    data = pd.DataFrame(
+        {
+            "site": rng.choice(["north", "south", "west"], size=n, p=[0.5, 0.3, 0.2]),
+            "score": (100 + 15 * score).round(1),
+            "interview": (50 + 10 * interview).round(1),
+            "hired": hired,
+            "performance": np.where(hired, (50 + 10 * performance).round(1), np.nan),
+        }
+    )
+    true_r = round(_LOADINGS["score"] * _LOADINGS["performance"], 12)
+    return Example(data=data, graph=load_graph("hiring"), true_r=true_r)
