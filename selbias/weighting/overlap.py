@@ -1,0 +1,275 @@
+"""Finding the parts of the population that had no real chance of selection.
+
+The search runs from the plainest account to the least plain: categories, single controls, single
+controls within a category, and combinations. Each step looks only at rows that are still left.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from selbias.data.controls import MISSING_LEVEL
+from selbias.data.frames import Column
+from selbias.errors import OverlapError, listing
+from selbias.glm.families import BINOMIAL
+from selbias.glm.fit import fit_glm
+from selbias.weighting.base import Problem
+from selbias.weighting.cutoffs import BARE, LEAST_SHARE, Axis
+from selbias.weighting.logistic import SCALES
+from selbias.weighting.screen import screening_index
+
+# Selections that an empty category would have had at the others' rate: for one of `LEAST_SHARE`,
+# and for each of those that together make up `_LARGE_SHARE`.
+_EXPECTED_IF_SMALL, _EXPECTED_IF_LARGE = 20, 10
+_LARGE_SHARE = 0.1
+_FEW_LEVELS = 24
+_LEADING = 3
+_MOST_LISTED = 5
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Overlap:
+    """Where the selected can speak for the population.
+
+    Attributes
+    ----------
+    supported : numpy.ndarray
+        For each row of the problem, whether it lies outside every empty region. Selected rows do.
+    share : float
+        The share of the population inside the empty regions.
+    regions : tuple of str
+        Each empty region in words, with its variable and its share. Empty if overlap holds.
+    beyond : float
+        The share of the population that was less likely to be selected than anyone who was. Chance
+        alone leaves some, so this is no violation in itself.
+    unmeasured : bool
+        Whether one of the regions is that of a control's missing values.
+    """
+
+    supported: np.ndarray
+    share: float = 0.0
+    regions: tuple[str, ...] = ()
+    beyond: float = 0.0
+    unmeasured: bool = False
+
+    def require(self) -> None:
+        """Raise `OverlapError` if there is an empty region."""
+        if not self.regions:
+            return
+        lines = [f"{self.share:.0%} of the population had no real chance of selection:"]
+        lines += [f"  - {region}" for region in self.regions[:_MOST_LISTED]]
+        if (more := len(self.regions) - _MOST_LISTED) > 0:
+            lines.append(f"  - and {more} more")
+        lines.append("No weighting can make the selected stand in for them. Ways forward:")
+        if self.unmeasured:
+            lines.append(
+                "  - If the value was measured only on those who passed an earlier hurdle, list "
+                "the hurdles in order: selected=[...]."
+            )
+        lines += [
+            '  - target="overlap" leaves them out, and answers for the rest of the population.',
+            '  - estimator="model" extrapolates to them, on an assumption that these data cannot '
+            "check.",
+        ]
+        raise OverlapError("\n".join(lines))
+
+
+def find_overlap(problem: Problem, logit: np.ndarray | None = None) -> Overlap:
+    """Look for empty regions in each control, in weighted sums of them, and in `logit`.
+
+    Parameters
+    ----------
+    problem : Problem
+    logit : numpy.ndarray, optional
+        Each row's fitted log odds of selection, which can reveal curved boundaries.
+    """
+    selected = problem.selected
+    if problem.margins is not None or not problem.controls or selected.all() or not selected.any():
+        return Overlap(supported=np.ones(len(selected), dtype=bool))
+    search = _Search(problem)
+    search.categories()
+    search.single_controls()
+    search.within_categories()
+    index = search.combinations(logit)
+    return Overlap(
+        supported=search.left | selected,
+        share=float(problem.target[~search.left].sum()),
+        regions=tuple(search.regions),
+        beyond=float(problem.target[index < index[selected].min()].sum()),
+        unmeasured=search.unmeasured,
+    )
+
+
+class _Search:
+    """The regions found so far, and the rows that they leave."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.left = np.ones(len(problem.selected), dtype=bool)
+        self.regions: list[str] = []
+        self.unmeasured = False
+        columns = [_two_values_as_levels(column) for column in problem.controls]
+        self.numeric = [column for column in columns if column.levels is None]
+        self.categorical = [column for column in columns if column.levels is not None]
+
+    def categories(self) -> None:
+        problem = self.problem
+        for column in self.categorical:
+            levels = np.array(column.levels, dtype=object)
+            codes, size = column.values[self.left], len(levels)
+            share = np.bincount(codes, problem.target[self.left], size)
+            hits = np.bincount(codes, problem.selected[self.left], size)
+            rows = np.bincount(codes, problem.target[self.left] > 0, size)
+            mass = rows if problem.nested else share
+            expected = mass * hits.sum() / mass[hits > 0].sum(initial=1e-300)
+            # A small reference sample limits the evidence, however large the selected sample.
+            expected = expected if problem.nested else np.minimum(expected, 2 * rows)
+            bare = hits <= BARE * hits.sum() * mass / mass.sum()
+            closed = bare & (expected >= _EXPECTED_IF_LARGE)
+            if share[closed].sum() < _LARGE_SHARE:
+                closed &= (expected >= _EXPECTED_IF_SMALL) & (share >= LEAST_SHARE)
+            if not closed.any():
+                continue
+            if column.name.endswith(" is missing") and closed[-1]:
+                words, self.unmeasured = (
+                    f"{column.name.removesuffix(' is missing')!r} missing",
+                    True,
+                )
+            else:
+                words = f"{column.name!r} equal to {listing(levels[closed])}"
+                self.unmeasured |= MISSING_LEVEL in levels[closed].tolist()
+            self._record(closed[column.values], words)
+
+    def single_controls(self) -> None:
+        for column in self.numeric:
+            for inside, low, high in self._cutoffs(column.values, self.left, len(self.numeric)):
+                self._record(inside, self._interval(column, low, high))
+
+    def within_categories(self) -> None:
+        grouping = [c for c in self.categorical if len(c.levels or ()) <= _FEW_LEVELS]
+        if not grouping:
+            return
+        leading = _most_distinct(self.numeric, self.problem.selected)
+        searches = len(leading) * sum(len(c.levels or ()) for c in grouping)
+        for group in grouping:
+            for code, level in enumerate(group.levels or ()):
+                rows = group.values == code
+                for column in leading:
+                    for inside, *ends in self._cutoffs(column.values, rows & self.left, searches):
+                        where = f"where {group.name!r} is {str(level)!r}"
+                        self._record(inside, f"{self._interval(column, *ends)} {where}")
+
+    def combinations(self, logit: np.ndarray | None) -> np.ndarray:
+        """Search indices of all the controls, and return the one that best ranks the chances."""
+        problem = self.problem
+        few = [c for c in problem.controls if len(c.levels or ()) <= _FEW_LEVELS]
+        if logit is None and (len(few) < len(problem.controls) or len(few) == 1):
+            design = problem.basis.design(problem.controls, flexible=False)
+            flag = problem.selected.astype(float)
+            logit = fit_glm(design, flag, BINOMIAL, scales=SCALES, dispersion=1.0).predictor
+        indices = []
+        if len(few) > 1:
+            design = problem.basis.design(few, flexible=False)
+            # The screen is fitted along with a second factor of as many coefficients.
+            indices.append((screening_index(design, problem.selected), 2 * _freedom(few)))
+        if logit is not None:
+            indices.append((logit, _freedom(problem.controls)))
+        for index, fitted in indices if len(problem.controls) > 1 else []:
+            # Rounding keeps rows with equal controls tied, whatever order they were summed in.
+            for inside, *_ in self._cutoffs(index.round(8), self.left, 1, fitted):
+                self._record(inside, self._combination(inside))
+        return indices[-1][0].round(8)
+
+    def _cutoffs(
+        self, values: np.ndarray, among: np.ndarray, searches: int, fitted: int = 0
+    ) -> Iterator[tuple[np.ndarray, float, float]]:
+        problem = self.problem
+        rows = slice(None) if among.all() else np.flatnonzero(among)
+        selected = problem.selected[rows]
+        if selected.all() or not selected.any():
+            return
+        axis = Axis.of(values[rows], selected, problem.design_weights[rows], problem.nested)
+        for low, high in axis.cutoffs(searches=searches, fitted=fitted):
+            inside = among & ((values > low) | (low == -np.inf)) & (values < high)
+            # Within a small category, a cut-off counts by its share of that category.
+            if problem.target[inside].sum() >= LEAST_SHARE * max(problem.target[rows].sum(), 0.25):
+                yield inside, low, high
+
+    def _record(self, inside: np.ndarray, words: str) -> None:
+        inside = inside & self.left
+        problem = self.problem
+        hits = int(problem.selected[inside].sum())
+        self.regions.append(
+            f"{words}: {problem.target[inside].sum():.1%} of the population, with "
+            f"{f'only {hits:,}' if hits else 'none'} of the {problem.selected.sum():,} selected rows"
+        )
+        self.left = self.left & ~inside
+
+    def _interval(self, column: Column, low: float, high: float) -> str:
+        def shown(value: float) -> str:
+            original = self.problem.frame.get(column.name)
+            if original is not None and original.dtype.kind in "mM":
+                return str(original.iloc[int(np.argmax(column.values == value))])
+            return _number(value, column)
+
+        if low == -np.inf:
+            return f"{column.name!r} below {shown(high)}"
+        if high == np.inf:
+            return f"{column.name!r} above {shown(low)}"
+        return f"{column.name!r} between {shown(low)} and {shown(high)}"
+
+    def _combination(self, inside: np.ndarray) -> str:
+        traits = []
+        for column in _most_distinct([*self.numeric, *self.categorical], inside):
+            if column.levels is None:
+                there, elsewhere = (column.values[rows].mean() for rows in (inside, ~inside))
+                traits.append(
+                    f"{column.name!r} averages {_number(there, column)} against "
+                    f"{_number(elsewhere, column)} elsewhere"
+                )
+            else:
+                level = column.levels[int(_excess(column, inside).argmax())]
+                traits.append(f"{column.name!r} is more often {str(level)!r}")
+        return f"one side of a boundary in several controls, where {', and '.join(traits)}"
+
+
+def _freedom(columns: Sequence[Column]) -> int:
+    """Count the ways in which a weighted sum of the columns can change the order of the rows."""
+    return sum(1 if c.levels is None else len(c.levels) - 1 for c in columns) - 1
+
+
+def _two_values_as_levels(column: Column) -> Column:
+    values = column.values
+    if column.levels is not None or len(np.unique(values[:20])) > 2:
+        return column
+    low, high = values.min(), values.max()
+    if not ((values == low) | (values == high)).all():
+        return column
+    return Column(column.name, (values == high).astype(np.intp), (f"{low:g}", f"{high:g}"))
+
+
+def _most_distinct(columns: list[Column], rows: np.ndarray) -> list[Column]:
+    """Return the few columns on which `rows` differ most from all rows."""
+
+    def distance(column: Column) -> float:
+        if column.levels is not None:
+            return float(np.linalg.norm(_excess(column, rows)))
+        return abs(column.values[rows].mean() - column.values.mean()) / column.values.std()
+
+    ranked = sorted(((distance(c), c) for c in columns), key=lambda pair: -pair[0])
+    return [column for size, column in ranked[:_LEADING] if size >= ranked[0][0] / 5]
+
+
+def _excess(column: Column, rows: np.ndarray) -> np.ndarray:
+    """Return how much commoner each level is among `rows` than overall, in Pearson's units."""
+    overall = np.bincount(column.values) / len(rows)
+    there = np.bincount(column.values[rows], minlength=len(overall)) / rows.sum()
+    return (there - overall) / np.sqrt(np.maximum(overall, 1e-12))
+
+
+def _number(value: float, column: Column) -> str:
+    """Write a value to about a thousandth of its column's spread."""
+    decimals = max(0, 3 - int(np.floor(np.log10(column.values.std()))))
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
