@@ -114,9 +114,9 @@ def _read(file: Path, options: _Options) -> pd.DataFrame:
         ) from error
 
 
-def _read_text(content: io.BufferedIOBase, options: _Options) -> pd.DataFrame:
+def _read_text(content: io.BytesIO | gzip.GzipFile, options: _Options) -> pd.DataFrame:
     try:
-        with io.TextIOWrapper(content, options.encoding) as text:  # type: ignore[type-var]
+        with io.TextIOWrapper(content, options.encoding) as text:
             return _parse_text(text, options)
     except UnicodeError:
         raise DataError(

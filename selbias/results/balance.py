@@ -1,6 +1,5 @@
 """How closely the selected rows resemble the population, before and after weighting."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,9 +9,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 from selbias.data.frames import Column
+from selbias.data.margins import Margin, read_margins
 from selbias.results.evidence import Evidence
 
-COLUMNS = [
+_COLUMNS = [
     *("variable", "level", "role", "population", "selected", "weighted"),
     *("smd_before", "smd_after", "variance_ratio_before", "variance_ratio_after"),
     *("ks_before", "ks_after", "imbalanced"),
@@ -86,20 +86,20 @@ def balance_table(evidence: Evidence, *, capped_on_purpose: bool) -> pd.DataFram
     tests = sum(len(column.levels) if column.levels else 3 for _, column in shown)
     alpha = _FALSE_ALARMS / max(tests, 1)
     blocks = []
-    for role, column in shown:
-        if evidence.margins is not None:
-            block = _against_margin(column, masses, evidence.margins.get(column.name))
-        else:
-            block = _against_rows(
-                column, masses, alpha, evidence.controls if role == "other" else ()
-            )
-        if block:
-            size = range(np.size(block["population"]))
-            blocks.append(
-                pd.DataFrame({"variable": column.name, "role": role, **block}, index=size)
-            )
-    table = pd.concat(blocks) if blocks else pd.DataFrame()
-    return table.reindex(columns=COLUMNS).set_index(["variable", "level"])
+    if evidence.margins is not None:
+        for margin in _margins(evidence):
+            blocks.append((margin.column.name, "control", _against_margin(margin, masses)))
+    else:
+        for role, column in shown:
+            known = evidence.controls if role == "other" else ()
+            blocks.append((column.name, role, _against_rows(column, masses, alpha, known)))
+    tables = [
+        pd.DataFrame({"variable": name, "role": role, **block}, range(np.size(block["level"])))
+        for name, role, block in blocks
+        if block
+    ]
+    table = pd.concat(tables) if tables else pd.DataFrame()
+    return table.reindex(columns=_COLUMNS).set_index(["variable", "level"])
 
 
 def _against_rows(
@@ -218,20 +218,23 @@ def _shares(column: Column, masses: _Masses, share: np.ndarray) -> dict[str, Any
     }
 
 
-def _against_margin(column: Column, masses: _Masses, margin: Any) -> dict[str, Any]:
+def _margins(evidence: Evidence) -> tuple[Margin, ...]:
+    given = {str(name): margin for name, margin in (evidence.margins or {}).items()}
+    sample = {
+        c.name: c.values if c.levels is None else pd.Categorical.from_codes(c.values, c.levels)
+        for c in (*evidence.controls, *evidence.others)
+        if c.name in given
+    }
+    return read_margins({n: given[n] for n in sample}, pd.DataFrame(sample)) if sample else ()
+
+
+def _against_margin(margin: Margin, masses: _Masses) -> dict[str, Any]:
     """Margins are meant to be met exactly, so chance excuses no gap."""
-    if margin is None:
-        return {}
-    if column.levels is not None:
-        given = {str(level): share for level, share in margin.items()}
-        share = np.array([given.get(str(level), 0.0) for level in column.levels], dtype=float)
-        block = _shares(column, masses, share / share.sum())
+    values = margin.column.values
+    if margin.shares is not None:
+        block = _shares(margin.column, masses, margin.shares)
     else:
-        given = margin if isinstance(margin, Mapping) else {"mean": margin}
-        if "mean" not in given:
-            return {}
-        chosen = column.values[masses.rows]
-        block = _moments(chosen, masses, given["mean"], given.get("sd", chosen.std()))
-        if "sd" not in given:
+        block = _moments(values, masses, margin.mean or 0.0, margin.sd or values.std() or 1.0)
+        if margin.sd is None:
             block |= {"variance_ratio_before": np.nan, "variance_ratio_after": np.nan}
     return block | {"imbalanced": np.abs(block["smd_after"]) > LARGE_SMD}

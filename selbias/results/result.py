@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
+from numbers import Real
 from os import PathLike
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -140,7 +141,7 @@ class Result:
         tuple of float or pandas.DataFrame
             ``(lower, upper)``, or a table with those columns and a row per term.
         """
-        if not 0 < prob < 1:
+        if not isinstance(prob, Real) or not 0 < prob < 1:
             raise DataError(f"prob must lie between 0 and 1, such as 0.95; got {prob!r}.")
         lower, upper = np.quantile(self.draws, [(1 - prob) / 2, (1 + prob) / 2], axis=(0, 1))
         if self.draws.ndim == 2:
@@ -176,8 +177,9 @@ class Result:
         from arviz_base import from_dict
 
         draws, terms = self.draws.copy(), {}
-        if len(draws) == 1 and draws.shape[1] % _CHAINS == 0:
-            draws = draws.reshape(_CHAINS, -1, *draws.shape[2:])
+        if len(draws) == 1 and (length := draws.shape[1] // _CHAINS):
+            # R-hat needs several chains, and independent draws can be dealt out into them.
+            draws = draws[0, : _CHAINS * length].reshape(_CHAINS, length, *draws.shape[2:])
         if draws.ndim == 3:
             varies = np.ptp(draws, axis=(0, 1)) > 1e-12 * np.abs(draws).max(axis=(0, 1))
             kept = varies | ~varies.any()

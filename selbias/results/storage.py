@@ -129,7 +129,9 @@ def _contents(value: Any) -> tuple[Any, ...]:
         case pd.Series():
             return "series", value.index, value.to_numpy(float), value.name
         case pd.MultiIndex():
-            return "multi", *map(value.get_level_values, range(value.nlevels))
+            # Levels are looked up by name first, and a name can be a number.
+            bare = value.set_names([None] * value.nlevels)
+            return "multi", tuple(value.names), *map(bare.get_level_values, range(value.nlevels))
         case pd.CategoricalIndex():
             return "categories", value.codes, value.categories, value.ordered, value.name
         case pd.Index():
@@ -156,7 +158,7 @@ _BUILDERS: dict[str, Any] = {
     "tuple": lambda *items: items,
     "frame": lambda index, columns: pd.DataFrame(columns).set_axis(index),
     "series": lambda index, values, name: pd.Series(values, index=index, name=name),
-    "multi": lambda *levels: pd.MultiIndex.from_arrays(levels),
+    "multi": lambda names, *levels: pd.MultiIndex.from_arrays(levels, names=names),
     "categories": lambda codes, levels, ordered, name: pd.CategoricalIndex(
         pd.Categorical.from_codes(codes, levels, ordered), name=name
     ),
@@ -180,7 +182,7 @@ def _unpack(packed: Any, tree: xr.DataTree) -> Any:
         case ["trace", None]:
             return tree.drop_nodes(_GROUP)
         case ["trace", name]:
-            return xr.DataTree.from_dict(tree[_GROUP][name].to_dict(relative=True))
+            return xr.DataTree.from_dict(tree.children[_GROUP].children[name].to_dict(relative=True))
         case ["record", "Diagnostics", state]:
             checks = Diagnostics()
             vars(checks).update(_unpack(state, tree))

@@ -9,6 +9,7 @@ from selbias.results.plots import estimate, weighting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
     from selbias.results.result import Result
 
@@ -47,6 +48,19 @@ def draw(result: "Result", kind: str, ax: "Axes | None", options: dict[str, Any]
     if unknown := options.keys() - list(inspect.signature(plot.draw).parameters)[2:]:
         raise DataError(f"The {kind} plot takes no option {listing(sorted(unknown))}.")
     return plot.draw(result, ax, **options)
+
+
+def overview(result: "Result", prob: float = 0.95) -> "Figure":
+    """Return every plot that `result` has, on one figure that pyplot does not manage."""
+    from matplotlib.figure import Figure
+
+    kinds = available(result)
+    rows, columns = (len(kinds) + 1) // 2, min(len(kinds), 2)
+    figure = Figure(figsize=(6.4 * columns, 4.2 * rows), layout="constrained")
+    for at, kind in enumerate(kinds, start=1):
+        options = {"prob": prob} if kind == "posterior" else {}
+        draw(result, kind, figure.add_subplot(rows, columns, at), options)
+    return figure
 
 
 def _can_draw(result: "Result", plot: _Plot) -> bool:
