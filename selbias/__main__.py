@@ -1,0 +1,7 @@
+"""``python -m selbias``."""
+
+import sys
+
+from selbias.cli import main
+
+sys.exit(main())

@@ -1,0 +1,41 @@
+"""``selbias check``: the verdict on a graph."""
+
+import json
+from argparse import Namespace
+from typing import Any
+
+from selbias.cli.outputs import check_outputs, save_figure, writing
+from selbias.errors import DataError
+from selbias.graph import SelectionGraph, load_graph
+
+
+def run(args: Namespace) -> int:
+    """Print the verdict; the exit code says whether the condition holds."""
+    check_outputs({"--plot": args.plot}, [args.graph])
+    graph = load_graph(args.graph, selection=args.selected, latent=args.latent or ())
+    verdict = _judge(graph, args)
+    print(json.dumps(verdict.to_dict(), indent=2) if args.json else verdict)
+    if args.plot:
+        import matplotlib
+
+        matplotlib.use("agg")
+        with writing("the drawing", args.plot):
+            save_figure(verdict.plot().figure, args.plot)
+    return 0 if verdict else 1
+
+
+def _judge(graph: SelectionGraph, args: Namespace) -> Any:
+    lists = {"population": args.population, "controls": args.controls}
+    if all(len(given or ()) < 2 for given in lists.values()):
+        single = {name: given and given[0] for name, given in lists.items()}
+        return graph.check(args.x, args.y, costs=args.costs, **single)
+    for name, given in lists.items():
+        if given is not None and len(given) != len(graph.stages):
+            raise DataError(
+                f"--{name} was given {len(given)} time(s), and the graph has {len(graph.stages)} "
+                "stage(s) of selection. Give it once for each, with commas between its names."
+            )
+    if args.costs:
+        raise DataError("--costs applies to one set of controls, not to one for each hurdle.")
+    measured = args.population or args.controls
+    return graph.check_stages(x=args.x, y=args.y, measured=measured, controls=args.controls)
