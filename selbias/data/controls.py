@@ -16,12 +16,13 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|key|number|no|index)$|^id[\W_])|[a-
 
 
 def prepare_controls(
-    columns: Sequence[Column], selected: np.ndarray
+    columns: Sequence[Column], selected: np.ndarray, *, identifiers: bool = False
 ) -> tuple[tuple[Column, ...], list[str]]:
     """Return columns with no missing value and no unused level, and notes on what that took.
 
     A numeric control with gaps becomes two columns: itself with the median in the gaps, and a
-    category, named ``"<name> is missing"``, that marks them.
+    category, named ``"<name> is missing"``, that marks them. A column that looks like an ID is
+    refused unless `identifiers` allows it.
     """
     if len(columns) > MOST_CONTROLS:
         raise DataError(
@@ -31,7 +32,8 @@ def prepare_controls(
     ready: list[Column] = []
     notes: list[str] = []
     for column in columns:
-        _refuse_identifier(column)
+        if not identifiers:
+            _refuse_identifier(column)
         varying = [part for part in _complete(column) if np.ptp(part.values) > 0]
         ready += varying
         if not varying:

@@ -97,20 +97,20 @@ class Basis:
 
     def __init__(self, selected: np.ndarray) -> None:
         self._selected = selected
-        self._variables: dict[str, tuple[float, _Variable]] = {}
+        self._variables: dict[int, tuple[float, _Variable]] = {}
 
     def design(
         self,
         columns: Sequence[Column],
         *,
         focus: Sequence[Column] = (),
-        smooth: bool = True,
-        interactions: bool = True,
+        flexible: bool = True,
     ) -> Design:
         """Return the design of `columns` and `focus`.
 
-        The `focus` variables interact with every other under a prior of their own. The first
-        feature is the intercept.
+        The `focus` variables have splines and interactions under priors of their own. Without
+        `flexible` there are no interactions, and no splines but theirs. The first feature is the
+        intercept.
         """
         focused = {column.name for column in focus}
         everything = [*focus, *(column for column in columns if column.name not in focused)]
@@ -122,14 +122,17 @@ class Basis:
 
         numeric = [(j, v) for j, v in enumerate(variables) if isinstance(v, _Numeric)]
         tails = [(j, v) for j, v in numeric if v.tail_scale]
-        smooths = [(j, v) for j, v in numeric if smooth and len(v.spline)][:_MOST_SMOOTHS]
+        smooths = [(j, v) for j, v in numeric if (flexible or j < n_focus) and len(v.spline)]
+        smooths = smooths[:_MOST_SMOOTHS]
         # Pairs among the leading variables come first.
-        ranked = sorted(combinations(range(len(variables)), 2), key=lambda pair: pair[::-1])
+        ranked = sorted(
+            combinations(range(len(variables) * flexible), 2), key=lambda pair: pair[::-1]
+        )
         focus_pairs = _within(
             [p for p in ranked if p[0] < n_focus], variables, _MOST_FOCUS_FEATURES
         )
         other_pairs = _within(
-            [p for p in ranked if interactions and p[0] >= n_focus],
+            [p for p in ranked if p[0] >= n_focus],
             variables,
             _MOST_INTERACTION_FEATURES,
         )
@@ -164,10 +167,11 @@ class Basis:
         return Design(len(self._selected), expand, _indicators(large), terms, kinds)
 
     def _variable(self, column: Column) -> tuple[float, _Variable]:
-        if column.name not in self._variables:
+        key = id(column.values)  # The variable holds on to the array, so the key stays its own.
+        if key not in self._variables:
             kind = _Numeric if column.levels is None else _Categorical
-            self._variables[column.name] = self._imbalance(column), kind.of(column.values)
-        return self._variables[column.name]
+            self._variables[key] = self._imbalance(column), kind.of(column.values)
+        return self._variables[key]
 
     def _imbalance(self, column: Column) -> float:
         """Measure how far the selected are from all rows, in shares or in mean and spread."""

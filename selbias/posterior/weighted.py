@@ -1,9 +1,46 @@
 """Population moments from weights alone: the method of Bakhos et al."""
 
+from functools import cached_property
+
 import numpy as np
+
+from selbias.posterior.moments import Moments, Products, group_totals
 
 
 def weighted_correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
     """Return the correlation of Bakhos et al., whose means are not divided by the mean weight."""
     x, y = x - np.mean(weights * x), y - np.mean(weights * y)
     return float(weights @ (x * y) / np.sqrt((weights @ x**2) * (weights @ y**2)))
+
+
+class WeightedMoments(Moments):
+    """Weighted averages over the selected rows."""
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self._standardised(self.chain.last)
+
+    def _totals(self) -> np.ndarray:
+        codes = self._codes(self.chain.last)
+        return group_totals(self._values, self.chain.shares[-1], codes, self.groups.count)
+
+    def _influence(self, products: Products) -> tuple[np.ndarray, np.ndarray]:
+        weights = self.chain.shares[-1][:, None] * products.within(self._codes(self.chain.last))
+        terms = (self._values @ products.left.T) * (self._values @ products.right.T)
+        terms = (terms - products.expected) * weights
+        # A heavy row pulls the estimate towards itself, and so hides that share of its own error.
+        influence = self._through_weights(terms / (1 - np.minimum(weights, 0.5)))
+        return influence, np.zeros((terms.shape[1], terms.shape[1]))
+
+    def _mass(self) -> tuple[float, np.ndarray | None]:
+        shares = self.chain.shares[-1]
+        if abs(shares.sum() - 1) < 1e-9:
+            return 1.0, None
+        influence = self._through_weights(shares[:, None] / shares.sum())[:, 0]
+        return shares.sum(), influence - self.chain.first.target
+
+    def _through_weights(self, terms: np.ndarray) -> np.ndarray:
+        influence = np.zeros((len(self.chain.rows[0]), terms.shape[1]))
+        influence[self.chain.rows[-1]] = terms
+        self.chain.add_fit_influence(terms, self.chain.last, influence)
+        return influence

@@ -96,7 +96,10 @@ class Weights:
 
 @runtime_checkable
 class Weighting(Protocol):
-    """A method of weighting; `name` is how results refer to it."""
+    """A method of weighting; `name` is how results refer to it.
+
+    One that needs no controls says so with a true attribute ``reads_own_columns``.
+    """
 
     @property
     def name(self) -> str: ...

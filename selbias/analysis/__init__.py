@@ -1,0 +1,1 @@
+"""The steps behind a study: choose the controls, fit the stages, and label the draws."""

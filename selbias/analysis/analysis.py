@@ -1,0 +1,264 @@
+"""One question put to a study: its population, and the labelling of its draws as a result."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from selbias.analysis.fitting import Fitted
+from selbias.analysis.groups import read_groups
+from selbias.analysis.identification import Identification
+from selbias.analysis.options import Options
+from selbias.data.table import Table
+from selbias.data.variables import Variable, known_from, read_variables
+from selbias.errors import DataError
+from selbias.posterior.chain import Chain, Stage
+from selbias.posterior.moments import Draws, Groups
+from selbias.posterior.population import Population
+from selbias.results.diagnostics import diagnose
+from selbias.results.evidence import Evidence
+from selbias.results.result import Method, Result
+from selbias.weighting.supplied import Unweighted
+
+type Estimand = Callable[[Population], Draws]
+
+
+@dataclass(frozen=True)
+class Label:
+    """A quantity's title, and its terms unless it is a single number."""
+
+    title: str
+    terms: pd.Index | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Analysis:
+    """Fitted stages, with the columns that a question is about.
+
+    Attributes
+    ----------
+    x, y : sequence
+        Predictors and outcomes. An outcome is read on the selected alone unless it is a control.
+    by : hashable or None
+        The column of groups.
+    """
+
+    fitted: Fitted
+    identification: Identification
+    options: Options
+    x: Sequence[Any]
+    y: Sequence[Any]
+    by: Any = None
+
+    @property
+    def table(self) -> Table:
+        return self.fitted.table
+
+    @cached_property
+    def levels(self) -> dict[Any, int]:
+        """The level from which each column is read."""
+        levels = {}
+        for name in (*self.x, *self.y):
+            controlled = [
+                k for k, names in enumerate(self.identification.controls) if name in names
+            ]
+            earliest = min(controlled, default=self.table.last) if name in self.y else 0
+            levels[name] = max(earliest, known_from(self.table, name))
+        return levels
+
+    def variables(self, names: Sequence[Any]) -> list[Variable]:
+        return read_variables(self.table, names, self.levels)
+
+    @cached_property
+    def groups(self) -> Groups:
+        return read_groups(self.table, self.by, [*self.x, *self.y])
+
+    @cached_property
+    def estimator(self) -> str:
+        obstacle = self._obstacle_to_a_model()
+        if obstacle and self.options.estimator in ("doubly_robust", "model"):
+            raise DataError(
+                f"estimator={self.options.estimator!r} needs an outcome model, but {obstacle}. "
+                "Use estimator='weights', or leave the option out."
+            )
+        # Where only the weights know what selection depended on, a model cannot be trusted.
+        blind = any(
+            not stage.predictors and stage.weights.logit is None and np.ptp(stage.weights.ratio) > 0
+            for stage in self.fitted.stages
+        )
+        return self.options.estimator or ("weights" if obstacle or blind else "doubly_robust")
+
+    @cached_property
+    def population(self) -> Population:
+        options = self.options
+        common: dict[str, Any] = {
+            "groups": self.groups,
+            "draws": options.draws,
+            "seed": options.seed,
+        }
+        if self.estimator == "weights":
+            return Population(chain=self.fitted.weights_chain(options.stabilize), **common)
+        return Population(
+            chain=self.fitted.chain(options.stabilize),
+            models=self.fitted.models(self._known_levels),
+            corrected=self.estimator == "doubly_robust",
+            **common,
+        )
+
+    @cached_property
+    def observed(self) -> Population:
+        """The selected taken at face value, with their design weights."""
+        stages = [Stage(s.problem, Unweighted().weigh(s.problem)) for s in self.fitted.stages]
+        return Population(chain=Chain(stages, "snips"), groups=self.groups, seed=self.options.seed)
+
+    def result(
+        self,
+        estimand: Estimand,
+        labels: Mapping[str, Label],
+        *,
+        points: Sequence[Variable] = (),
+        notes: Sequence[str] = (),
+    ) -> Result:
+        """Draw an estimand and label it; the first label is the result and the rest its parts.
+
+        With `points`, a predictor and an outcome, the estimand must also give the quantity "line".
+        """
+        uncorrected, draws = estimand(self.observed), estimand(self.population)
+        shared: dict[str, Any] = {
+            "method": self._method(),
+            "diagnostics": diagnose(self._evidence(draws, points)),
+            "notes": (*notes, *self._notes()),
+        }
+        results = {
+            name: self._labelled(
+                name, label, draws.quantities[name], uncorrected.quantities[name], shared
+            )
+            for name, label in labels.items()
+        }
+        main = results.pop(next(iter(labels)))
+        return replace(main, parts={**main.parts, **results})
+
+    @property
+    def _known_levels(self) -> dict[Any, int]:
+        return self.levels | ({} if self.by is None else {self.by: self.groups.level})
+
+    def _obstacle_to_a_model(self) -> str | None:
+        if not self.fitted.stages[0].problem.target.any():
+            return "the population has no rows to predict for"
+        if self.groups.level:
+            return f"the groups in {self.by!r} are not known for the whole population"
+        return None
+
+    def _labelled(
+        self,
+        name: str,
+        label: Label,
+        values: np.ndarray,
+        observed: np.ndarray,
+        shared: dict[str, Any],
+    ) -> Result:
+        def build(name: str, title: str, both: np.ndarray, groups: pd.Index | None) -> Result:
+            index = _joint_index(groups, label.terms)
+            flat = both.reshape(len(both), -1)
+            uncorrected, estimate = (
+                float(row[0]) if index is None else pd.Series(row, index, name=name)
+                for row in flat[:2]
+            )
+            chains = math.gcd(len(flat) - 2, 4)
+            draws = flat[2:].reshape(chains, -1, *([] if index is None else [len(index)]))
+            return Result(
+                name=name,
+                title=title,
+                estimate=estimate,
+                uncorrected=uncorrected,
+                draws=draws,
+                **shared,
+            )
+
+        both = np.concatenate([observed[:1], values])
+        if self.by is None:
+            return build(name, label.title, both, None)
+        title, groups = f"{label.title}, by {self.by}", pd.Index(self.groups.labels, name=self.by)
+        first, second = np.triu_indices(len(groups), 1)
+        pairs = pd.Index(
+            [f"{groups[b]} - {groups[a]}" for a, b in zip(first, second, strict=True)], name=self.by
+        )
+        contrasts = build(
+            "contrast", f"{title}: differences", both[:, second] - both[:, first], pairs
+        )
+        return replace(build(name, title, both, groups), parts={"contrasts": contrasts})
+
+    def _method(self) -> Method:
+        weighted = self.estimator != "model"
+        return Method(
+            estimator=self.estimator,
+            weighting=self.options.weighting.name if weighted else None,
+            stabilize=self.population.chain.stabilize if weighted else None,
+            controls=tuple(map(str, self.identification.all_controls)),
+            checked=self.identification.verdict is not None,
+            extrapolates=not weighted,
+            n_population=int(np.count_nonzero(self.population.chain.first.target)),
+            n_selected=int(self.table.selected.sum()),
+            seed=int(self.options.seed),
+        )
+
+    def _notes(self) -> list[str]:
+        notes = list(self.fitted.notes)
+        if self.options.estimator is None and self.groups.level and self.table.nested:
+            notes.append(f"Weights alone were used, since {self._obstacle_to_a_model()}.")
+        if self.estimator != "weights":
+            if not any(self.levels.values()):
+                notes.append(
+                    "Every variable is measured for the whole population, so the estimate comes "
+                    "straight from those rows and involves no correction."
+                )
+            notes += [
+                f"{name!r} is missing for some of the unselected, so it was read on the selected alone."
+                for name in self.x
+                if self.levels[name] == self.table.last > self.table.measured_from(name)
+            ]
+        if self.table.margins is not None and len(self.identification.all_controls) > 1:
+            notes.append(
+                "Margins do not say how the controls vary together, so the weights assume that "
+                "selection has no interactions between them."
+            )
+        return notes
+
+    def _evidence(self, draws: Draws, points: Sequence[Variable]) -> Evidence:
+        chain, table = self.population.chain, self.table
+        design_weights = chain.design_weights(chain.last)
+        controls = chain.first.controls
+        others = (
+            self.fitted.known_columns(self._known_levels, 0) if chain.first.target.any() else ()
+        )
+        plotted = bool(points) and self.by is None
+        assert draws.influence is not None
+        return Evidence(
+            selected=table.selected,
+            target=chain.first.target,
+            controls=controls,
+            others=tuple(c for c in others if c.name not in {control.name for control in controls}),
+            margins=chain.first.margins,
+            index=table.frame.index[table.selected],
+            design_weights=design_weights,
+            raw_weights=design_weights * chain.ratios[-1],
+            weights=design_weights * chain.tamed[-1],
+            stages=tuple(stage.weights for stage in chain.stages),
+            overlap=self.fitted.overlap,
+            influence=draws.influence,
+            points=pd.DataFrame({v.name: chain.values(v, chain.last) for v in points})
+            if plotted
+            else None,
+            line=draws.quantities["line"][1:, 0] if plotted else None,
+        )
+
+
+def _joint_index(groups: pd.Index | None, terms: pd.Index | None) -> pd.Index | None:
+    if groups is None or terms is None:
+        return terms if groups is None else groups
+    entries = [(g, *(t if isinstance(t, tuple) else (t,))) for g in groups for t in terms]
+    return pd.MultiIndex.from_tuples(entries, names=[*groups.names, *terms.names])

@@ -1,0 +1,131 @@
+"""Fitting the weights of every stage, and deciding what to do where overlap fails."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from selbias.analysis.identification import StageControls
+from selbias.analysis.options import Options, as_names
+from selbias.data.controls import prepare_controls
+from selbias.data.frames import Column
+from selbias.data.table import Table
+from selbias.errors import SelbiasError
+from selbias.posterior.chain import Chain, Stage
+from selbias.posterior.population import OutcomeModels
+from selbias.weighting.base import Problem, Weighting, Weights
+from selbias.weighting.overlap import Overlap, find_overlap
+from selbias.weighting.supplied import Supplied, Unweighted
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The stages under one choice of controls, with the outcome models fitted on them so far."""
+
+    table: Table
+    stages: tuple[Stage, ...]
+    overlap: tuple[Overlap, ...]
+    notes: tuple[str, ...]
+    _chains: dict[str | None, Chain] = field(default_factory=dict)
+    _models: dict[Any, OutcomeModels] = field(default_factory=dict)
+
+    @property
+    def lacks_overlap(self) -> bool:
+        return any(overlap.regions for overlap in self.overlap)
+
+    def chain(self, stabilize: str | None) -> Chain:
+        return self._chains.setdefault(stabilize, Chain(self.stages, stabilize))
+
+    def weights_chain(self, stabilize: str | None) -> Chain:
+        """Return the chain for weights that stand alone, by default as Bakhos et al. recommend."""
+        balanced = all(stage.weights.balanced for stage in self.stages)
+        return self.chain(stabilize or ("snips" if balanced else "truncated_snips"))
+
+    def models(self, levels: dict[Any, int]) -> OutcomeModels:
+        """Return outcome models that use the given columns from the levels where they are known."""
+        key = frozenset(item for item in levels.items() if item[1] < self.table.last)
+        if key not in self._models:
+            known = [self.known_columns(levels, level) for level in range(self.table.last)]
+            self._models[key] = OutcomeModels(self.chain(None), known)
+        return self._models[key]
+
+    def known_columns(self, levels: dict[Any, int], level: int) -> tuple[Column, ...]:
+        names = sorted((name for name in levels if levels[name] <= level), key=str)
+        return _prepared(self.table, names, level, identifiers=True)[0]
+
+
+def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitted:
+    """Fit each stage's weights; a lack of overlap is an error unless an option provides for it."""
+    stages, overlaps, notes = [], [], []
+    for level in range(table.last):
+        problem, preparation = stage_problem(table, level, controls[level], options.seed)
+        weights, overlap = _weigh(problem, options.weighting)
+        if overlap.regions and options.target == "overlap" and level == 0:
+            fitted = fit_stages(table.restrict(overlap.supported), controls, options)
+            note = (
+                f"The target is the region of overlap, not the whole population: "
+                f"{int(np.sum(~overlap.supported)):,} rows were set aside. "
+            )
+            return replace(fitted, notes=(note + " ".join(overlap.regions), *fitted.notes))
+        if overlap.regions and options.estimator == "model":
+            weights = Unweighted().weigh(problem)
+            notes.append(f"No selected row is like these people: {' '.join(overlap.regions)}")
+        else:
+            overlap.require()
+        assert weights is not None
+        earlier = as_names(
+            n for names in controls[:level] for n in names if n not in controls[level]
+        )
+        stages.append(
+            Stage(problem, weights, problem.controls + _prepared(table, earlier, level)[0])
+        )
+        overlaps.append(overlap)
+        notes += [*preparation, *weights.notes]
+    return Fitted(table, tuple(stages), tuple(overlaps), tuple(dict.fromkeys(notes)))
+
+
+def stage_problem(
+    table: Table, level: int, controls: Sequence[Any], seed: int
+) -> tuple[Problem, list[str]]:
+    rows = table.rows(level)
+    columns, notes = _prepared(table, controls, level)
+    design_weights = table.design_weights[rows]
+    problem = Problem(
+        controls=columns,
+        selected=table.passed[rows] > level,
+        design_weights=design_weights / design_weights.mean() if level else design_weights,
+        nested=table.nested,
+        margins=table.margins and {name: table.margins[name] for name in controls},
+        frame=table.frame.iloc[rows],
+        cluster=None if table.cluster is None else table.cluster[rows],
+        name=table.stages[level],
+        seed=seed,
+    )
+    return problem, notes
+
+
+def _prepared(
+    table: Table, names: Sequence[Any], level: int, *, identifiers: bool = False
+) -> tuple[tuple[Column, ...], list[str]]:
+    columns = [table.column(name, level) for name in names]
+    return prepare_controls(
+        columns, table.passed[table.rows(level)] > level, identifiers=identifiers
+    )
+
+
+def _weigh(problem: Problem, method: Weighting) -> tuple[Weights | None, Overlap]:
+    if problem.nested and problem.selected.all():
+        method = Unweighted()
+    try:
+        weights = method.weigh(problem)
+    except SelbiasError:
+        # A fit often fails for want of overlap, which is then the more useful thing to say.
+        if (overlap := find_overlap(problem)).regions:
+            return None, overlap
+        raise
+    if isinstance(method, Supplied) and problem.nested:
+        chance = Column(method.columns[problem.name], method.read(problem))
+        if not chance.missing.any() and np.ptp(chance.values) > 0:
+            problem = replace(problem, controls=(*problem.controls, chance))
+    return weights, find_overlap(problem, weights.logit)

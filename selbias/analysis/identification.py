@@ -1,0 +1,121 @@
+"""Which controls each stage uses, and what backs them: a graph's verdict or the user's word."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from selbias.analysis.options import as_names
+from selbias.data.table import Table
+from selbias.errors import DataError, NotRecoverableError, listing, suggestion
+
+if TYPE_CHECKING:
+    from selbias.graph import SelectionGraph
+
+type StageControls = tuple[tuple[Any, ...], ...]
+
+
+@dataclass(frozen=True)
+class Identification:
+    """The controls of each stage, with the verdict on them if there is a graph."""
+
+    controls: StageControls
+    verdict: Any = None
+
+    @property
+    def all_controls(self) -> tuple[Any, ...]:
+        return as_names(name for stage in self.controls for name in stage)
+
+
+def stage_controls(table: Table, controls: Any) -> StageControls:
+    """Give each stage its own list, or those of one list that are measured when it happens."""
+    if isinstance(controls, Mapping):
+        for stage in set(controls) - set(table.stages):
+            raise DataError(
+                f"controls names the stage {stage!r}. {suggestion(stage, table.stages)}"
+            )
+        controls = [as_names(controls.get(stage)) for stage in table.stages]
+    if isinstance(controls, list | tuple) and any(isinstance(c, list | tuple) for c in controls):
+        if len(controls) != table.last:
+            raise DataError(f"controls needs one list for each of {listing(table.stages)}.")
+        lists = tuple(map(as_names, controls))
+    else:
+        names = as_names(controls)
+        earlier = [[n for n in names if table.measured_from(n) <= k] for k in range(table.last - 1)]
+        lists = (*map(tuple, earlier), names)
+    for level, names in enumerate(lists):
+        for name in names:
+            _require_measured(table, name, level)
+    return lists
+
+
+def identify(
+    table: Table,
+    graph: "SelectionGraph | None",
+    controls: StageControls | None,
+    x: Sequence[Any],
+    y: Sequence[Any],
+) -> Identification:
+    """Return the controls for estimates about `x` and `y`, checked if there is a graph."""
+    for name in (*x, *y):
+        table.series(name)
+    if graph is None:
+        return Identification(controls or ((),) * table.last)
+    x = [name for name in x if name not in y]
+    levels = {
+        node: table.measured_from(node) for node in table.frame.columns if node in graph.measured
+    }
+    verdict = _check(table, graph, controls, x, y, levels, hidden=y)
+    if not verdict and any(levels[name] < table.last for name in y):
+        again = _check(table, graph, controls, x, y, levels, hidden=())
+        chosen = {name for stage in _controls_of(again) for name in stage} if again else set()
+        # In a pool, outcomes of the unselected may serve as a control but never as the answer.
+        if not (table.nested and chosen >= {*x, *y}):
+            verdict = again
+    if not verdict:
+        raise NotRecoverableError(verdict)
+    return Identification(_controls_of(verdict), verdict)
+
+
+def _check(
+    table: Table,
+    graph: "SelectionGraph",
+    controls: StageControls | None,
+    x: Sequence[Any],
+    y: Sequence[Any],
+    levels: Mapping[Any, int],
+    *,
+    hidden: Sequence[Any],
+) -> Any:
+    measured = [
+        [node for node, level in levels.items() if level <= k and node not in hidden]
+        + list(controls[k] if controls else ())
+        for k in range(table.last)
+    ]
+    if table.last == 1:
+        return graph.check(x, y, population=measured[0], controls=controls[0] if controls else None)
+    renamed = len(graph.stages) == table.last and not set(table.stages) & set(graph.dag)
+    stages = graph.stages if renamed else table.stages
+    return graph.check_stages(stages, x=x, y=y, measured=measured, controls=controls)
+
+
+def _controls_of(verdict: Any) -> StageControls:
+    stages = verdict.stage_controls if hasattr(verdict, "stage_controls") else [verdict.controls]
+    return tuple(tuple(sorted(names, key=str)) for names in stages)
+
+
+def _require_measured(table: Table, name: Any, level: int) -> None:
+    if name in table.stages:
+        raise DataError(f"{name!r} marks who was selected, so it cannot be a control. Remove it.")
+    if table.measured_from(name) <= level:
+        return
+    if table.nested:
+        raise DataError(
+            f"Control {name!r} is empty, or holds one placeholder value, for the rows that did not "
+            f"pass {table.stages[level]!r}. A control must be known for them too. Remove it; or, if "
+            "it was measured only on those who passed an earlier hurdle, list the hurdles in "
+            "order, as in selected=['screened', 'hired']."
+        )
+    raise DataError(
+        f"Control {name!r} is not measured in the population. Add it to population=, or remove it "
+        f"from the controls. The population has: {listing(sorted(table.shared, key=str)) or 'none'}."
+    )

@@ -1,0 +1,89 @@
+"""Regressions from a formula, including those that survive selection without any weights."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from selbias.analysis.analysis import Analysis, Label
+from selbias.data.formulas import Regression, regression_variables
+from selbias.posterior.estimands import regression as estimands
+from selbias.posterior.moments import Draws
+from selbias.posterior.population import Population
+from selbias.results.result import Result
+
+if TYPE_CHECKING:
+    from selbias.graph import SelectionGraph
+
+FAMILIES = {
+    "gaussian": (estimands.linear_regression, "Regression", "R²"),
+    "binomial": (estimands.logistic_regression, "Logistic regression", "McFadden's R²"),
+}
+
+
+def regress(
+    analysis: Analysis, regression: Regression, family: str, survivors: Sequence[Any] | None = None
+) -> Result:
+    """Return the coefficients with R², or only those that involve the `survivors`."""
+    fit, title, fit_title = FAMILIES[family]
+    predictors, outcome = regression_variables(regression, analysis.table, analysis.levels)
+    intercept = regression.has_intercept
+    estimands.require_estimable(analysis.observed, predictors, intercept=intercept)
+    estimands.require_estimable(analysis.observed, [outcome], intercept=True)
+    terms = pd.Index(["Intercept"] * intercept + [v.name for v in predictors], name="term")
+    sources = [regression.outcomes] * intercept + [v.sources for v in predictors]
+    kept = np.array([survivors is None or not set(s).isdisjoint(survivors) for s in sources])
+
+    def estimand(population: Population) -> Draws:
+        draws = fit(population, predictors, outcome, intercept=intercept)
+        line = draws.quantities["coefficient"]
+        return Draws(
+            {**draws.quantities, "coefficient": line[..., kept], "line": line}, draws.influence
+        )
+
+    labels = {"coefficient": Label(f"{title}: {regression.text}", terms[kept])}
+    if survivors is None:
+        labels["r_squared"] = Label(f"{fit_title} of {regression.text}")
+    straight = family == "gaussian" and intercept and len(predictors) == 1
+    return analysis.result(
+        estimand,
+        labels,
+        points=[*predictors, outcome] if straight else (),
+        notes=[] if survivors is None else [_survival_note(all(kept))],
+    )
+
+
+def surviving_columns(
+    graph: "SelectionGraph",
+    stages: Sequence[Any],
+    regression: Regression,
+    family: str,
+    by: Sequence[Any],
+) -> tuple[Any, ...]:
+    """Return the columns whose terms selection leaves unbiased; the outcome's is the intercept."""
+    x, y = regression.predictors, regression.outcomes
+    nodes = [*graph.stages, *(stage for stage in stages if stage in graph.dag)]
+    if not set(x) & set(y) and graph.separated(nodes, y, given=[*x, *by]):
+        return (*x, *y)
+    # An odds ratio is safe from selection on the outcome itself, not on what it was cut from.
+    if family != "binomial" or y != (str(regression.formula.lhs),) or not regression.has_intercept:
+        return ()
+    return tuple(
+        one
+        for one in x
+        if graph.separated(nodes, one, given=[*y, *by, *(n for n in x if n != one)])
+    )
+
+
+def _survival_note(whole: bool) -> str:
+    reason = (
+        "selection is independent of the outcome given the predictors"
+        if whole
+        else "odds ratios survive selection on the outcome; terms that do not, such as the "
+        "intercept, are left out"
+    )
+    return (
+        f"The graph offers no controls to weight on, but this regression needs none: {reason}. "
+        "That holds only if the formula has the right shape. R² does not survive, and is left out."
+    )

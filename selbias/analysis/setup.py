@@ -1,0 +1,138 @@
+"""What a study was given, and the fits that its questions share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from selbias.analysis.analysis import Analysis
+from selbias.analysis.fitting import Fitted, fit_stages
+from selbias.analysis.identification import Identification, StageControls, identify, stage_controls
+from selbias.analysis.options import Options, as_names
+from selbias.data.table import Table
+from selbias.data.variables import require_complete
+from selbias.errors import DataError, listing
+from selbias.weighting.base import Weighting
+from selbias.weighting.registry import resolve_weighting
+from selbias.weighting.supplied import Supplied, Unweighted
+
+if TYPE_CHECKING:
+    from selbias.graph import SelectionGraph
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """A table with its graph, any controls that the user named, and the options."""
+
+    table: Table
+    graph: "SelectionGraph | None"
+    controls: StageControls | None
+    options: Options
+    _fits: dict[StageControls, Fitted] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, table: Table, graph: "SelectionGraph | None", controls: Any, options: Options
+    ) -> "Setup":
+        if controls is None and graph is None:
+            if table.shared:
+                controls = [name for name in table.frame.columns if name in table.shared]
+                for name in table.shared:
+                    table.series(name)
+            elif not getattr(options.weighting, "reads_own_columns", False):
+                raise DataError(
+                    "Say what selection depended on: give graph=, controls= or propensity="
+                    + ("." if table.nested else ", and a population that shares those columns.")
+                )
+        return cls(
+            table, graph, None if controls is None else stage_controls(table, controls), options
+        )
+
+    def analysis(self, x: Sequence[Any], y: Sequence[Any], by: Any = None) -> Analysis:
+        """Check the graph and the columns, then fit or recall the weights."""
+        identification = identify(self.table, self.graph, self.controls, [*x, *as_names(by)], y)
+        for name in (*y, *x):
+            require_complete(self.table, name, outcomes=y)
+        fitted = self._fitted(identification.controls)
+        return Analysis(
+            fitted=fitted, identification=identification, options=self.options, x=x, y=y, by=by
+        )
+
+    def unweighted(self, x: Sequence[Any], y: Sequence[Any], by: Any, verdict: Any) -> Analysis:
+        """Return an analysis of the selected as they are, for what survives selection."""
+        options = replace(self.options, weighting=Unweighted(), estimator="weights", stabilize=None)
+        analysis = Setup(self.table, None, None, options).analysis(x, y, by)
+        return replace(analysis, identification=Identification(((),) * self.table.last, verdict))
+
+    def weights(self, x: Sequence[Any], y: Sequence[Any]) -> pd.Series:
+        if self.graph is not None and not (x or y):
+            x, y = self._default_targets(self.graph)
+        x, y = (x, y) if y else (x[:-1], x[-1:])
+        fitted = self._fitted(identify(self.table, self.graph, self.controls, x, y).controls)
+        for overlap in fitted.overlap:
+            overlap.require()
+        shares = fitted.weights_chain(self.options.stabilize).shares[-1]
+        index = fitted.table.frame.index[fitted.table.selected]
+        return pd.Series(shares / shares.mean(), index, name="weight")
+
+    def _fitted(self, controls: StageControls) -> Fitted:
+        if controls not in self._fits:
+            self._fits[controls] = fit_stages(self.table, controls, self.options)
+        return self._fits[controls]
+
+    def _default_targets(self, graph: "SelectionGraph") -> tuple[Sequence[Any], Sequence[Any]]:
+        if graph.y:
+            return graph.x, graph.y
+        nodes = [name for name in self.table.frame.columns if name in graph.measured]
+        unseen = [node for node in nodes if self.table.measured_from(node)]
+        return [node for node in nodes if node not in unseen], unseen
+
+
+def choose_weighting(
+    table: Table, weighting: Any, propensity: Sequence[str], sample_weights: str | None
+) -> tuple[Table, Weighting]:
+    """Return the method of weighting, and the table as that method understands it."""
+    alone = bool(table.selected.all()) and table.margins is None
+    if propensity:
+        if weighting is not None or not (table.nested or alone):
+            raise DataError(
+                "propensity= already fixes the weights. Leave out weighting= and population=."
+            )
+        if len(propensity) != table.last:
+            raise DataError(f"propensity= needs one column for each of {listing(table.stages)}.")
+        for name in propensity:
+            table.series(name)
+        method = Supplied(dict(zip(table.stages, propensity, strict=True)))
+        return replace(table, nested=not alone), method
+    if not alone:
+        default = "logistic" if table.margins is None else "entropy"
+        return table, resolve_weighting(default if weighting is None else weighting)
+    if table.nested:
+        raise DataError(
+            f"Every row is selected by {table.stages[-1]!r}, so nothing describes the others. "
+            "Include the unselected rows, or drop selected= and give population=."
+        )
+    if sample_weights is None or weighting is not None:
+        raise DataError(
+            "Say who the population is: selected= for a pool that holds the unselected too, or "
+            "population= for a reference sample or margins."
+        )
+    return table, Unweighted()
+
+
+def read_graph(graph: Any, table: Table) -> "SelectionGraph | None":
+    """Accept whatever `SelectionGraph` does; the selection node defaults to the selected column."""
+    if graph is None:
+        return None
+    from selbias.errors import GraphError
+    from selbias.graph import SelectionGraph
+
+    if isinstance(graph, SelectionGraph):
+        return graph
+    try:
+        return SelectionGraph(graph)
+    except GraphError:
+        if not table.nested:
+            raise
+        return SelectionGraph(graph, selection=list(table.stages))

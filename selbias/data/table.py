@@ -1,0 +1,226 @@
+"""A study's rows: who passed which stage, and for whom each column is measured."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from selbias.data.frames import (
+    Column,
+    as_frame,
+    read_column,
+    read_design_weights,
+    read_flag,
+    rows_of,
+    series_of,
+)
+from selbias.errors import DataError
+
+FEWEST_SELECTED = 10
+FEWEST_CLUSTERS = 5
+MOST_ROWS = 20_000_000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Table:
+    """A pool, or a sample followed by its reference sample, or a sample alone.
+
+    Level k is the rows that passed k stages: level 0 is all rows, and the last is the selected.
+
+    Attributes
+    ----------
+    frame : pandas.DataFrame
+    stages : tuple of str
+        The name of each stage.
+    passed : numpy.ndarray
+        How many stages each row passed.
+    nested : bool
+        Whether this is a pool, whose selected rows are part of its population.
+    shared : frozenset
+        Outside a pool, the columns that the population has too.
+    """
+
+    frame: pd.DataFrame
+    stages: tuple[str, ...]
+    passed: np.ndarray
+    design_weights: np.ndarray
+    nested: bool
+    cluster: np.ndarray | None = None
+    shared: frozenset[Any] = frozenset()
+    margins: Mapping[str, Any] | None = None
+    _columns: dict[Any, Column] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        count = int(self.selected.sum())
+        if count < FEWEST_SELECTED:
+            who = f"Only {count} rows are" if count else "Nobody is"
+            raise DataError(
+                f"{who} selected by {self.stages[-1]!r}; at least {FEWEST_SELECTED} selected rows "
+                "are needed. Check the column's coding, or gather more data."
+            )
+        if self.cluster is not None:
+            clusters = len(np.unique(self.cluster[self.selected]))
+            if clusters < FEWEST_CLUSTERS:
+                raise DataError(
+                    f"The selected rows fall in {clusters} cluster(s); at least {FEWEST_CLUSTERS} "
+                    "are needed. With so few, use the column as a control instead of as cluster=."
+                )
+
+    @property
+    def last(self) -> int:
+        return len(self.stages)
+
+    @cached_property
+    def selected(self) -> np.ndarray:
+        return self.passed == self.last
+
+    def rows(self, level: int) -> np.ndarray | slice:
+        return self.passed >= level if level else slice(None)
+
+    def series(self, name: Any, level: int = 0) -> pd.Series:
+        return series_of(self.frame, name).iloc[self.rows(level)]
+
+    def column(self, name: Any, level: int = 0) -> Column:
+        """Read a column on the rows of one level."""
+        if (name, level) not in self._columns:
+            self._columns[name, level] = read_column(self.series(name, level))
+        return self._columns[name, level]
+
+    def measured_from(self, name: Any) -> int:
+        """Return the first level at which a column is measured, and is no placeholder."""
+        series = self.series(name)
+        if not self.nested:
+            return 0 if name in self.shared else self.last
+        for level in reversed(range(self.last)):
+            left, stayed = series[self.passed == level], series[self.passed > level]
+            if len(left) and _is_unmeasured(left, stayed):
+                return level + 1
+        return 0
+
+    def restrict(self, keep: np.ndarray) -> "Table":
+        return replace(
+            self,
+            frame=self.frame.iloc[keep],
+            passed=self.passed[keep],
+            design_weights=self.design_weights[keep] / self.design_weights[keep].mean(),
+            cluster=None if self.cluster is None else self.cluster[keep],
+        )
+
+
+def build_table(
+    data: Any,
+    *,
+    selected: Sequence[str],
+    population: Any,
+    sample_weights: str | None,
+    population_weights: str | None,
+    cluster: str | None,
+) -> Table:
+    """Check the user's tables and join them."""
+    frame = as_frame(data)
+    if len(frame) > MOST_ROWS:
+        raise DataError(
+            f"The data has {len(frame):,} rows; the limit is {MOST_ROWS:,}. Use a random sample."
+        )
+    if selected and population is not None:
+        raise DataError(
+            "Give selected= for a pool that holds the unselected too, or population= for a sample "
+            "of the selected alone, but not both."
+        )
+    if population_weights is not None and (population is None or isinstance(population, Mapping)):
+        raise DataError(
+            "population_weights= names a column of a reference sample, and population= is not one. "
+            "For design weights in the data itself, use sample_weights=."
+        )
+    weights = _design_weights(frame, sample_weights, "data")
+    clusters = None if cluster is None else _cluster_numbers(series_of(frame, cluster))
+    passed = _stages_passed(frame, selected) if selected else np.ones(len(frame), dtype=np.int8)
+    margins = dict(population) if isinstance(population, Mapping) else None
+    shared = frozenset(margins or ())
+    if population is not None and margins is None:
+        reference = as_frame(population, "population")
+        weights = np.r_[weights, _design_weights(reference, population_weights, "population")]
+        passed = np.r_[passed, np.zeros(len(reference), dtype=np.int8)]
+        if clusters is not None:
+            # A reference sample is drawn apart from the sample, so no cluster spans the two.
+            own = np.arange(len(reference))
+            if cluster in reference.columns:
+                own = _cluster_numbers(series_of(reference, cluster, "population"))
+            clusters = np.r_[clusters, clusters.max() + 1 + own]
+        frame, shared = _stack(frame, reference)
+    return Table(
+        frame=frame,
+        stages=tuple(selected) or ("the sample",),
+        passed=passed,
+        design_weights=weights,
+        nested=bool(selected),
+        cluster=clusters,
+        shared=shared,
+        margins=margins,
+    )
+
+
+def _is_unmeasured(left: pd.Series, stayed: pd.Series) -> bool:
+    """Say whether a column is mostly empty, or a placeholder, on the rows that a stage rejected."""
+    present = left.dropna()
+    if 1 - len(present) / len(left) > max(0.5, stayed.isna().mean() + 0.25):
+        return True
+    if len(present) < 2 or (present != present.iloc[0]).any():
+        return False
+    # A handful of rejected rows can agree by chance.
+    return bool((stayed.dropna() == present.iloc[0]).mean() ** len(present) < 1e-3)
+
+
+def _stages_passed(frame: pd.DataFrame, stages: Sequence[str]) -> np.ndarray:
+    passed = np.zeros(len(frame), dtype=np.int8)
+    for level, name in enumerate(stages):
+        series = series_of(frame, name)
+        flag, reached = read_flag(series), passed == level
+        if (blank := np.isnan(flag) & reached).any():
+            raise DataError(
+                f"Column {name!r} is empty in {rows_of(series, blank)}, so it is not known whether "
+                "they were selected. Fill it in, with False if empty means not selected."
+            )
+        if (skipped := (flag == 1) & ~reached).any():
+            raise DataError(
+                f"Column {name!r} is true in {rows_of(series, skipped)} that did not pass "
+                f"{stages[level - 1]!r}. List the stages in order, and correct rows that skip one."
+            )
+        passed += flag == 1
+    return passed
+
+
+def _design_weights(frame: pd.DataFrame, name: str | None, role: str) -> np.ndarray:
+    if name is None:
+        return np.ones(len(frame))
+    return read_design_weights(series_of(frame, name, role))
+
+
+def _cluster_numbers(series: pd.Series) -> np.ndarray:
+    codes = pd.factorize(series)[0]
+    if (codes < 0).any():
+        raise DataError(
+            f"The cluster column {series.name!r} is empty in {rows_of(series, codes < 0)}. "
+            "Give each such row a cluster, of its own if need be."
+        )
+    return codes
+
+
+def _stack(sample: pd.DataFrame, reference: pd.DataFrame) -> tuple[pd.DataFrame, frozenset[Any]]:
+    """Put the reference sample under the sample, with the columns that it truly shares."""
+    shared = [
+        name
+        for name in sample.columns
+        if name in reference.columns and series_of(reference, name, "population").notna().any()
+    ]
+    for name in sample.columns[sample.columns.duplicated()]:
+        series_of(sample, name)
+    stacked = pd.concat([sample, reference[shared]])
+    for name in sample.columns:
+        # Joining categories that differ, or booleans with gaps, would leave bare objects.
+        if isinstance(sample[name].dtype, pd.CategoricalDtype):
+            stacked[name] = stacked[name].astype("category")
+    return stacked, frozenset(shared)

@@ -1,0 +1,109 @@
+"""The stages of selection joined into one set of weights per level."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from selbias.data.frames import Column
+from selbias.data.variables import Variable
+from selbias.weighting.base import Problem, Weights
+from selbias.weighting.stabilize import STABILIZERS, truncate
+
+# Beside an outcome model, weights carry only residuals, so a low cap costs little bias.
+RESIDUAL_CAP_POWER = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One stage, with what an outcome model may use to predict across it."""
+
+    problem: Problem
+    weights: Weights
+    predictors: tuple[Column, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Stages in order. Level k is the rows that passed k of them.
+
+    Attributes
+    ----------
+    stages : sequence of Stage
+    stabilize : str or None
+        A stabiliser's name, or None for the cap that suits the doubly robust estimator.
+    """
+
+    stages: Sequence[Stage]
+    stabilize: str | None
+
+    @property
+    def last(self) -> int:
+        return len(self.stages)
+
+    @property
+    def first(self) -> Problem:
+        return self.stages[0].problem
+
+    @cached_property
+    def rows(self) -> list[np.ndarray]:
+        """For each level, the positions of its rows among all rows."""
+        rows = [np.arange(len(self.first.selected))]
+        for stage in self.stages:
+            rows.append(rows[-1][stage.problem.selected])
+        return rows
+
+    def descend(self, values: np.ndarray, start: int, level: int) -> np.ndarray:
+        """Keep, of values on the rows of level `start`, those that reach `level`."""
+        for stage in self.stages[start:level]:
+            values = values[stage.problem.selected]
+        return values
+
+    def values(self, variable: Variable, level: int) -> np.ndarray:
+        return self.descend(variable.values, variable.level, level)
+
+    def design_weights(self, level: int) -> np.ndarray:
+        weights = self.descend(self.first.design_weights, 0, level)
+        return weights / weights.mean()
+
+    @cached_property
+    def ratios(self) -> list[np.ndarray]:
+        """For each level, the product of the ratios of the stages that lead to it."""
+        ratios = [np.ones(len(self.first.selected))]
+        for stage in self.stages:
+            ratios.append(ratios[-1][stage.problem.selected] * stage.weights.ratio)
+        return ratios
+
+    @cached_property
+    def tamed(self) -> list[np.ndarray]:
+        """The same after their tail is tamed."""
+        if self.stabilize is None:
+            return [truncate(ratio, RESIDUAL_CAP_POWER) for ratio in self.ratios]
+        return [self.ratios[0], *map(STABILIZERS[self.stabilize][0], self.ratios[1:])]
+
+    @property
+    def normalised(self) -> bool:
+        return self.stabilize is None or STABILIZERS[self.stabilize][1]
+
+    @cached_property
+    def shares(self) -> list[np.ndarray]:
+        """For each level, the share of the population that each of its rows stands for."""
+        shares = [self.first.target]
+        for level in range(1, self.last + 1):
+            weights = self.design_weights(level) * self.tamed[level]
+            shares.append(weights / (weights.sum() if self.normalised else len(weights)))
+        return shares
+
+    def add_fit_influence(self, terms: np.ndarray, level: int, influence: np.ndarray) -> None:
+        """Add to `influence` what reaches a sum of weighted `terms` through the fitted weights."""
+        ratio, tamed = self.ratios[level], self.tamed[level]
+        # A weight held at the cap does not follow its fit.
+        gradient = terms * ((tamed == ratio) | (self.stabilize == "psis"))[:, None]
+        for k in reversed(range(level)):
+            stage = self.stages[k]
+            influence[self.rows[k] if k else slice(None)] += stage.weights.influence(gradient)
+            if k:
+                wider = np.zeros((len(stage.problem.selected), gradient.shape[1]))
+                wider[stage.problem.selected] = gradient
+                gradient = wider

@@ -1,0 +1,1 @@
+"""Estimands: functions from a `Population` and its variables to `Draws`."""
