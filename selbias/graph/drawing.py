@@ -112,22 +112,25 @@ def _paint(graph: "SelectionGraph", verdict: Any, ax: Axes, *, resize: bool) -> 
     roles = dict.fromkeys(graph.dag, "measured") | dict.fromkeys(graph.latent, "latent")
     roles |= dict.fromkeys(asked.x, "predictor") | dict.fromkeys(asked.y, "outcome")
     roles |= dict.fromkeys(asked.stages, "selection")
-    roles = {node: role for node, role in roles.items() if not graph.is_common_cause(node)}
     controls = frozenset(() if verdict is None else verdict.conditioned)
     steps = set(map(frozenset, pairwise(getattr(verdict, "open_path", None) or ())))
 
-    labels = {node: textwrap.fill(str(node), 20) for node in roles}
-    sizes = dict.fromkeys(graph.dag, (0.0, 0.0)) | {n: _size(text) for n, text in labels.items()}
+    labels = {
+        node: textwrap.fill(str(node), 20) for node in roles if not graph.is_common_cause(node)
+    }
+    # The cause in a <-> b is a small latent node without a name.
+    sizes = dict.fromkeys(graph.dag, (14.0, 14.0)) | {n: _size(text) for n, text in labels.items()}
     layout = layered(graph.dag, sizes)
     for node, role in roles.items():
         outline = _CONTROL if node in controls else {}
         _shape(ax, role, layout.centres[node], sizes[node], gid=f"node:{node}", **outline)
-        _write(ax, labels[node], layout.centres[node])
+    for node, label in labels.items():
+        _write(ax, label, layout.centres[node])
     for tail, head in layout.routes:
         _arrow(
             ax,
             _route(graph, layout, sizes, roles, tail, head),
-            linestyle="-" if tail in roles else (0, (3, 2)),
+            linestyle="-" if tail in labels else (0, (3, 2)),
             gid=f"edge:{tail}->{head}",
             **(_OPEN if {tail, head} in steps else {}),
         )
@@ -140,7 +143,7 @@ def _paint(graph: "SelectionGraph", verdict: Any, ax: Axes, *, resize: bool) -> 
     ax.set_axis_off()
     if resize:
         figure: Any = ax.figure
-        figure.set_size_inches(box.size / max(72, box.size.max() / _LARGEST_INCHES))
+        figure.set_size_inches(np.divide(box.size, max(72, max(box.size) / _LARGEST_INCHES)))
         figure.set_layout_engine("none")
         ax.set_position((0, 0, 1, 1))
 
@@ -151,10 +154,12 @@ def _size(label: str) -> _Pair:
     return 1.05 * width + 2 * _INSET + 10, 13 * len(lines) + 14
 
 
-def _shape(
-    ax: Axes, role: str, centre: _Pair, size: _Pair, *, inset: float = _INSET, **outline: Any
-) -> None:
-    look, (width, height) = _LOOKS[role], size
+def _inset(height: float) -> float:
+    return min(_INSET, height / 2.8)
+
+
+def _shape(ax: Axes, role: str, centre: _Pair, size: _Pair, **outline: Any) -> None:
+    look, (width, height), inset = _LOOKS[role], size, _inset(size[1])
     right = np.column_stack([width / 2 - inset * look.right, _LEVELS * height / 2])
     left = np.column_stack([inset * look.left - width / 2, _LEVELS * height / 2])
     shape = Polygon(
@@ -162,8 +167,10 @@ def _shape(
         facecolor=look.fill,
         linestyle="--" if role == "latent" else "-",
         zorder=2,
-        **({"edgecolor": style.INK, "linewidth": 1} | outline),
+        edgecolor=style.INK,
+        linewidth=1,
     )
+    shape.set(**outline)
     ax.add_patch(shape)
 
 
@@ -197,10 +204,8 @@ def _route(
         order = sorted(edges, key=lambda edge: layout.routes[edge][1 if side > 0 else -2][2])
         level = (order.index((tail, head)) - (len(order) - 1) / 2) * min(0.65, 1.9 / len(order))
         (x, y), (width, height) = layout.centres[node], sizes[node]
-        if node not in roles:
-            return x, y
         look = _LOOKS[roles[node]]
-        inset = _INSET * np.interp(level, _LEVELS, look.right if side > 0 else look.left)
+        inset = _inset(height) * np.interp(level, _LEVELS, look.right if side > 0 else look.left)
         return x + side * (width / 2 - inset + (side < 0)), y + level * height / 2
 
     (start, start_y), (end, end_y) = port(tail, 1), port(head, -1)
@@ -209,10 +214,7 @@ def _route(
     points, codes = [(start, start_y), (first[1], start_y)], [Path.MOVETO, Path.LINETO]
     for (_, leave, y0), (enter, right, y1) in pairwise(runs):
         third = (enter - leave) / 3
-        # The two halves of a <-> b leave their common cause vertically, and so form one arc.
-        arc = tail not in roles and len(points) == 2
-        points += [(leave, y1) if arc else (leave + third, y0), (enter - third, y1), (enter, y1)]
-        points.append((right, y1))
+        points += [(leave + third, y0), (enter - third, y1), (enter, y1), (right, y1)]
         codes += [Path.CURVE4] * 3 + [Path.LINETO]
     return Path(points, codes)
 
@@ -220,8 +222,9 @@ def _route(
 def _key(ax: Axes, entries: list[str]) -> None:
     """Draw the legend under the graph, in the graph's own shapes."""
     box = ax.dataLim.frozen()
-    left, x, y = box.x0, box.x0, box.y0 - 38
-    right = max(box.x1, left + 330)
+    spare = max(360 - box.width, 0) / 2
+    left, right = box.x0 - spare, box.x1 + spare
+    x, y = left, box.y0 - 38
     ax.plot([left, right], [y + 21] * 2, color="#CCCCCC", linewidth=0.6)
     for entry in entries:
         width = _size(entry)[0] - 2 * _INSET
@@ -231,6 +234,6 @@ def _key(ax: Axes, entries: list[str]) -> None:
             _arrow(ax, Path([(x, y), (x + 26, y)]), **_OPEN)
         else:
             role, outline = ("measured", _CONTROL) if entry == "control" else (entry, {})
-            _shape(ax, role, (x + 12, y), (24, 12), inset=5, **outline)
+            _shape(ax, role, (x + 12, y), (24, 12), **outline)
         _write(ax, entry, (x + 26 + width / 2, y))
         x += 36 + width

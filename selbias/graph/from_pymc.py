@@ -25,7 +25,7 @@ def person_level_dag(model: Any, selection: Any) -> nx.DiGraph:
         hint = suggestion(last, model.named_vars)
         raise GraphError(f"selection names {last!r}, which is not in the model. {hint}")
     people = int(fast_eval(model[last].shape)[0]) if model[last].ndim else None
-    names = {variable: variable.name for variable in _per_person(model, last, people)}
+    names = {variable: str(variable.name) for variable in _per_person(model, last, people)}
     # Data that hold a variable's observed values are that variable, not a node of their own.
     for variable in filter(names.__contains__, model.observed_RVs):
         for holder in set(ancestors([model.rvs_to_values[variable]])) & set(model.data_vars):

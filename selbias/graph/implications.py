@@ -43,7 +43,7 @@ def check_implications(
             columns[stage], depth[stage] = Column((passed > number) * 1.0, False), number
 
     records = []
-    for a, b, given, level in _claims(graph, depth):
+    for a, b, given, level in _claims(graph, depth, passed.min()):
         used = [columns[node] for node in (a, b, *given)]
         values = np.array([column.values[passed >= level] for column in used])
         complete = values[:, ~np.isnan(values).any(axis=0)]
@@ -133,12 +133,12 @@ def _depth(values: np.ndarray, passed: np.ndarray, stages: int) -> int:
 
 
 def _claims(
-    graph: "SelectionGraph", depth: dict[Node, int]
+    graph: "SelectionGraph", depth: dict[Node, int], shallowest: int
 ) -> Iterator[tuple[Node, Node, tuple[Node, ...], int]]:
     """Yield, for each pair that has one, a smallest separating set among the most people."""
     stages = graph.stages
-    # Without a selection column there is nobody but the selected.
-    levels = range(0 if graph.selection in depth else len(stages), len(stages) + 1)
+    # A table of the selected alone can show nothing about everyone.
+    levels = range(shallowest, len(stages) + 1)
     for a, b in combinations(by_name(depth), 2):
         for level in levels:
             usable = {node for node in depth if depth[node] <= level and node not in stages[:level]}

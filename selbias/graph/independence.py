@@ -2,17 +2,19 @@
 
 It is the generalised covariance measure of Shah and Peters: regress features of each variable on
 the conditioning set, and ask whether the products of the residuals average zero. Its bias is the
-product of the two regressions' errors, so these are made flexible and barely shrunk.
+product of the two regressions' errors, so these are flexible and unshrunk. What they still miss,
+such as a step, is much the same in neighbouring rows, so we subtract the neighbours' residuals.
 """
 
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg, spatial, stats
 
 _FEWEST_ROWS = 30
 _MOST_LEVELS = 1000
+_NEIGHBOURS = 3
 
 
 class Column(NamedTuple):
@@ -42,15 +44,26 @@ def independence_test(
     )
     if not left.size or not right.size or span.shape[1] > 0.75 * rows:
         return np.nan, np.nan
+    correlations = (_standard(left).T @ _standard(right)).ravel() / rows
+    if given:
+        right = right - right[_neighbours(given, rng)].mean(axis=1)
+        right -= span @ (span.T @ right)
     products = (left[:, :, None] * right[:, None, :]).reshape(rows, -1)
+    # Dividing by one minus the leverage undoes the shrinking of residuals by the fit.
     unexplained = np.maximum(1 - np.einsum("ij,ij->i", span, span), 1e-6)
     covariance = products.T @ (products / unexplained[:, None])
     inverse, rank = linalg.pinvh(covariance, rtol=1e-8, return_rank=True)
     total = products.sum(axis=0)
-    correlations = total / np.sqrt(np.outer((left**2).sum(0), (right**2).sum(0))).ravel()
     unordered = any(c.categorical and len(np.unique(c.values)) > 2 for c in (a, b))
     correlation = np.abs(correlations).max() if unordered else correlations[0]
     return float(correlation), float(stats.chi2.sf(total @ inverse @ total, rank))
+
+
+def _neighbours(given: list[Column], rng: np.random.Generator) -> np.ndarray:
+    """Return the rows nearest to each row, in the same categories where there are any."""
+    points = np.column_stack([10 * c.values if c.categorical else _scores(c.values) for c in given])
+    points = points + rng.normal(0, 1e-6, points.shape)  # Ties must not all pick the same rows.
+    return spatial.KDTree(points).query(points, range(2, _NEIGHBOURS + 2), eps=0.5)[1]
 
 
 def _standard(values: np.ndarray) -> np.ndarray:

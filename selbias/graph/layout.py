@@ -70,7 +70,7 @@ def _depths(dag: nx.DiGraph) -> dict[Node, int]:
 
 
 def _untangle(layers: list[list[int]], links: nx.DiGraph) -> list[list[int]]:
-    """Sort each layer by its neighbours' mean position, and keep the order with fewest crossings."""
+    """Sort each layer by its neighbours' mean position, keeping the order of fewest crossings."""
     place = {slot: i - len(layer) / 2 for layer in layers for i, slot in enumerate(layer)}
     tries = []
     for sweep in range(_SWEEPS):

@@ -172,7 +172,7 @@ class SelectionGraph:
         return self.ancestry.open_path(sources, targets, self._nodes(given, "given")) is None
 
     def odds_ratio_unbiased(self, x: Names, y: Names, *, given: Names = ()) -> bool:
-        """Return whether the odds ratio of `x` and `y` within levels of `given` needs no weights."""
+        """Return whether the odds ratio of `x` and `y` adjusted for `given` needs no weights."""
         x, y, given = self._nodes(x, "x"), self._nodes(y, "y"), self._nodes(given, "given")
         return any(self.separated(self.stages, a, given=b + given) for a, b in ((x, y), (y, x)))
 

@@ -202,7 +202,9 @@ class Verdict(Explained):
             yield f"Weight on {in_words(better)} instead." if better else "Use no controls instead."
             return
         # A few minimum cuts, since listing the additions in order can be slow on a large graph.
-        additions, excluded, options = self._additions(), [], []
+        additions = self._additions()
+        excluded: list[Node] = []
+        options: list[str] = []
         while len(options) < 3 and (found := additions.cheapest(self.costs, without=excluded)):
             options.append(in_words(found))
             excluded.append(next((node for node in self.y if node in found), list(found)[-1]))
