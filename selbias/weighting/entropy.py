@@ -1,0 +1,222 @@
+"""Calibration: weights that reproduce the population's shares and moments exactly.
+
+After Hainmueller, "Entropy balancing for causal effects", and Deville and Särndal, "Calibration
+estimators in survey sampling".
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, compress
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from selbias.data.frames import Column
+from selbias.data.margins import Margin, absent_levels, read_margins
+from selbias.errors import DataError, OverlapError, listing
+from selbias.glm.basis import _indicators
+from selbias.glm.design import Design, Rows
+from selbias.weighting.base import Problem, Weights
+from selbias.weighting.dual import Clipped, Exponential, Link, Sides, Solution, solve
+
+_MOST_PAIRED = 25
+# A loosely matched moment has a coefficient of about this size, in log weight per unit.
+_LOOSE_SCALE = 0.15
+_SPARE_ROWS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entropy:
+    """Entropy balancing: the most even weights that match the population's moments.
+
+    Parameters
+    ----------
+    moments : {1, 2}
+        What to match where the population has rows. 1 is every level's share and every mean. 2
+        adds the numeric controls' variances and covariances, which a correlation needs; in a
+        sample too small to bear them all, these are matched loosely, with a note.
+        Margins are always matched as given.
+    """
+
+    moments: Literal[1, 2] = 2
+    name: ClassVar[str] = "entropy"
+
+    def __post_init__(self) -> None:
+        if self.moments not in (1, 2):
+            raise DataError(f"moments= must be 1 or 2; got {self.moments!r}.")
+
+    def weigh(self, problem: Problem) -> Weights:
+        return _calibrate(problem, Exponential(), second=self.moments == 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Raking:
+    """Survey calibration to each level's share and each numeric control's mean.
+
+    Parameters
+    ----------
+    distance : {"raking", "linear"}
+        ``"raking"`` gives the weights of iterative proportional fitting. ``"linear"`` gives those
+        of the regression (GREG) estimator, held at zero where they would be negative.
+    """
+
+    distance: Literal["raking", "linear"] = "raking"
+    name: ClassVar[str] = "raking"
+
+    def __post_init__(self) -> None:
+        if self.distance not in ("raking", "linear"):
+            raise DataError(f"distance= must be 'raking' or 'linear'; got {self.distance!r}.")
+
+    def weigh(self, problem: Problem) -> Weights:
+        link = Exponential() if self.distance == "raking" else Clipped()
+        return _calibrate(problem, link, second=False)
+
+
+def _calibrate(problem: Problem, link: Link, *, second: bool) -> Weights:
+    if problem.margins is None:
+        margins = tuple(_margin_of(problem, column, second) for column in problem.controls)
+        required = tuple(replace(margin, sd=None) for margin in margins)
+    else:
+        margins = required = read_margins(problem.margins, problem.frame)
+    solution = _match(problem, link, required)
+    if not solution.converged:
+        raise _infeasible(problem, link, required)
+    notes = _notes(margins)
+    if problem.margins is None and any(margin.sd is not None for margin in margins):
+        solution, more = _match_second_moments(problem, margins, solution)
+        notes += more
+    return Weights(
+        ratio=solution.ratio, influence=solution.influence, balanced=True, notes=tuple(notes)
+    )
+
+
+def _margin_of(problem: Problem, column: Column, second: bool) -> Margin:
+    """Summarise one control over the population's rows."""
+    if column.levels is None:
+        mean = problem.target @ column.values
+        sd = np.sqrt(problem.target @ (column.values - mean) ** 2)
+        return Margin(column, mean=mean, sd=sd if second and _has_spread(column) else None)
+    shares = np.bincount(column.values, problem.target, minlength=len(column.levels))
+    absent = np.bincount(column.values[problem.selected], minlength=len(shares)) == 0
+    if shares[absent].any():
+        levels = np.fromiter(column.levels, object)
+        raise absent_levels(column.name, levels[absent], shares[absent].sum())
+    return Margin(column, shares=shares)
+
+
+def _has_spread(column: Column) -> bool:
+    """Tell whether a column has a third value, without which its mean fixes its variance."""
+    values = column.values
+    return column.levels is None and bool(((values > values.min()) & (values < values.max())).any())
+
+
+def _match(
+    problem: Problem,
+    link: Link,
+    margins: Sequence[Margin],
+    pairs: Sequence[tuple[int, int]] = (),
+    loose: int = 0,
+) -> Solution:
+    """Match means, variances, then the covariances of `pairs`; the last `loose` up to a penalty."""
+    numeric = {j: margin for j, margin in enumerate(margins) if margin.shares is None}
+    scales = {j: margin.column.values.std() or 1.0 for j, margin in numeric.items()}
+    spreads = {j: margin.sd / scales[j] for j, margin in numeric.items() if margin.sd is not None}
+    factors = [margin for margin in margins if margin.shares is not None]
+
+    def expand(rows: Rows) -> np.ndarray:
+        z = {j: (m.column.values[rows] - m.mean) / scales[j] for j, m in numeric.items()}
+        constant = np.ones(len(problem.selected[rows]))
+        squares = (z[j] ** 2 - sd**2 for j, sd in spreads.items())
+        return np.array([constant, *z.values(), *squares, *(z[j] * z[k] for j, k in pairs)])
+
+    dense = 1 + len(numeric) + len(spreads) + len(pairs)
+    target = np.concatenate([np.eye(1, dense)[0], *(m.shares for m in factors)])
+    levels = _indicators([margin.column for margin in factors])
+    design = Design(len(problem.selected), expand, levels, np.zeros(len(target), int), ("fixed",))
+    penalty = np.zeros(len(target))
+    penalty[dense - loose : dense] = 1 / (problem.selected.sum() * _LOOSE_SCALE**2)
+    return solve(Sides.of(problem, design), link, penalty, target=None if pairs else target)
+
+
+def _match_second_moments(
+    problem: Problem, margins: Sequence[Margin], without: Solution
+) -> tuple[Solution, list[str]]:
+    """Add variances and covariances: exactly if the sample can bear it, and otherwise loosely."""
+    spread = [j for j, margin in enumerate(margins) if margin.sd is not None]
+    notes = []
+    if len(spread) > _MOST_PAIRED:
+        spread.sort(key=lambda j: -_shift(problem, margins[j]))
+        notes.append(
+            f"Covariances were matched among the {_MOST_PAIRED} numeric controls whose means "
+            "selection moved most."
+        )
+    pairs = list(combinations(spread[:_MOST_PAIRED], 2))
+    count = len(spread) + len(pairs)
+    for loose in sorted({0, len(pairs), count}):
+        # Each exact constraint uses up about one effective row.
+        needed = count - loose + _SPARE_ROWS if loose < count else 0
+        if len(without.ratio) < needed:
+            continue
+        solution = _match(problem, without.link, margins, pairs, loose)
+        if solution.converged and _effective_rows(solution) >= needed:
+            break
+    else:
+        raise _infeasible(problem, without.link, margins)
+    if loose:
+        which = "Covariances" if loose == len(pairs) else "Variances and covariances"
+        notes.append(
+            f"{which} were matched loosely, because an exact match would rest on too few of the "
+            f"{len(without.ratio):,} selected rows. Shares and means were matched exactly."
+        )
+    return solution, notes
+
+
+def _effective_rows(solution: Solution) -> float:
+    return 1 / np.sum((solution.sides.sample[solution.sides.rows] * solution.ratio) ** 2)
+
+
+def _shift(problem: Problem, margin: Margin) -> float:
+    """Measure how far the sample is from a margin, roughly in standard deviations."""
+    values = margin.column.values[problem.selected]
+    if margin.shares is None:
+        return abs(values.mean() - margin.mean) / (margin.column.values.std() or 1)
+    return np.abs(np.bincount(values) / len(values) - margin.shares[: values.max() + 1]).sum()
+
+
+def _infeasible(problem: Problem, link: Link, margins: Sequence[Margin]) -> OverlapError:
+    """Name a set of margins that cannot be met together, though any smaller part of it can."""
+    rest = sorted(margins, key=lambda margin: -_shift(problem, margin))
+    culprits: list[Margin] = []
+    while rest and _match(problem, link, culprits).converged:
+        # The shortest run of the rest that fails ends in a culprit.
+        last = bisect_left(
+            range(len(rest) - 1),
+            True,
+            key=lambda j: not _match(problem, link, culprits + rest[: j + 1]).converged,
+        )
+        culprits.append(rest[last])
+        rest = rest[:last]
+    names = listing(margin.column.name for margin in culprits)
+    remedy = "use weighting='logistic'" if problem.margins is None else "leave a margin out"
+    return OverlapError(
+        f"No weights give the sample the population's margins of {names}"
+        f"{' together' * (len(culprits) > 1)}: it has too few rows like the population's. "
+        f"Check the units, merge levels, or {remedy}."
+    )
+
+
+def _notes(margins: Sequence[Margin]) -> list[str]:
+    notes = [
+        f"The population has nobody whose {margin.column.name!r} is "
+        f"{listing(compress(margin.column.levels or (), margin.shares == 0))}, so those rows of "
+        "the sample have no weight."
+        for margin in margins
+        if margin.shares is not None and not margin.shares.all()
+    ]
+    if bare := [m.column.name for m in margins if m.sd is None and _has_spread(m.column)]:
+        notes.append(
+            f"Only the mean of {listing(bare)} was matched, not the spread. If selection narrowed "
+            "it, a correlation is still biased: match the SD too."
+        )
+    return notes

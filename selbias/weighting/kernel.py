@@ -1,0 +1,223 @@
+"""A low-rank Gaussian kernel on mixed controls, which depends on neither units nor row order."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import blas
+from scipy.special import ndtri
+
+from selbias.data.frames import Column
+from selbias.errors import DataError
+from selbias.glm.basis import _indicators
+from selbias.glm.design import Design, Rows
+from selbias.weighting.base import Problem
+from selbias.weighting.dual import Sides
+
+MOST_RANK = 3_000
+_CANDIDATES = 1_500
+_MOST_KERNEL_LEVELS = 24
+_TUNING_ROWS = 5_000
+# Multiples of the typical distance between rows, and ridges, each from smooth to rough.
+_BANDWIDTHS = (2.0, 1.0, 0.5, 0.25, 0.125)
+_RIDGES = tuple(4.0 ** np.arange(4, -7, -1))
+
+
+class _Trial(NamedTuple):
+    bandwidth: float
+    ridge: float
+    losses: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """The rows of a problem as points.
+
+    Numeric controls become normal scores, so that a skewed salary counts as much as a test score.
+    Two different levels are as far apart as two standard deviations. A control with very many
+    levels is kept outside the Gaussian kernel, with a feature for each level.
+    """
+
+    problem: Problem
+    points: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem, method: str, *, standardize: bool = True) -> "Space":
+        if problem.margins is not None:
+            raise DataError(
+                f"weighting={method!r} needs population rows, and margins have none. "
+                "Use weighting='entropy' or 'raking'."
+            )
+        parts = [_coordinates(c, standardize) for c in problem.controls if not _is_large(c)]
+        points = np.column_stack(parts or [np.zeros(len(problem.selected))])
+        points -= points.mean(axis=0)
+        return cls(problem, points)
+
+    @cached_property
+    def distance(self) -> float:
+        """The root mean square distance between two rows."""
+        return float(np.sqrt(2 * self._norms.mean())) or 1.0
+
+    @cached_property
+    def noise(self) -> float:
+        """The scale of the squared error between two means, which is the unit of a ridge."""
+        problem = self.problem
+        return 1 / np.count_nonzero(problem.selected) + 1 / np.count_nonzero(problem.target)
+
+    def sides(self, bandwidth: float, rank: int) -> Sides:
+        """Return a constant and Nyström features, whose inner products approximate the kernel."""
+        candidates = self._candidates(max(rank, _CANDIDATES))
+        landmarks, root = _pivoted_cholesky(self.points[candidates] / bandwidth, rank)
+
+        def expand(rows: Rows) -> np.ndarray:
+            kernel = _gaussian(self.points[rows] / bandwidth, landmarks)
+            features = blas.dtrsm(1.0, root, kernel.T, lower=1, overwrite_b=1)
+            return np.vstack([np.ones(len(kernel)), features])
+
+        levels = _indicators([column for column in self.problem.controls if _is_large(column)])
+        width = 1 + len(landmarks) + (0 if levels is None else levels.shape[1])
+        design = Design(len(self.points), expand, levels, np.zeros(width, int), ("kernel",))
+        return Sides.of(self.problem, design)
+
+    def penalty(self, sides: Sides, ridge: float) -> np.ndarray:
+        """Return the ridge for each feature; the constant is free."""
+        return np.r_[0, np.full(sides.design.width - 1, ridge * self.noise)]
+
+    def tune(
+        self,
+        losses: Callable[["Space", Sides, tuple[float, ...]], Iterator[np.ndarray]],
+        *,
+        bandwidth: float | None,
+        ridge: float | None,
+        rank: int,
+    ) -> tuple[float, float]:
+        """Choose whichever of the bandwidth and the ridge is None, by each row's held-out loss.
+
+        Each walk goes from smooth to rough and stops when a step's gain is within the noise,
+        because a rough ratio can score well by luck where the sample has no rows to contradict it.
+        """
+        if bandwidth is not None and ridge is not None:
+            return bandwidth, ridge
+        few, ridges = self._thinned(), _RIDGES if ridge is None else (ridge,)
+
+        def best_at(width: float) -> _Trial:
+            path = losses(few, few.sides(width, rank), ridges)
+            return few._walk((_Trial(width, *step) for step in zip(ridges, path, strict=True)), 0.5)
+
+        widths = [bandwidth] if bandwidth else [self.distance * times for times in _BANDWIDTHS]
+        best = few._walk(map(best_at, widths), 1.0)
+        return best.bandwidth, best.ridge
+
+    def _walk(self, trials: Iterator[_Trial], errors: float) -> _Trial:
+        """Go on while each step gains more than this many standard errors."""
+        best, selected = next(trials), self.problem.selected
+        for trial in trials:
+            gain = best.losses - trial.losses
+            variance = sum(len(g) * g.var() for g in (gain[selected], gain[~selected]) if len(g))
+            if not gain.sum() > errors * np.sqrt(variance) + 1e-9:
+                break
+            best = trial
+        return best
+
+    @cached_property
+    def _norms(self) -> np.ndarray:
+        return np.einsum("ij,ij->i", self.points, self.points)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """Rows from the centre outwards; only interchangeable rows keep the caller's order."""
+        radius = np.round(self._norms / self.distance**2, 9)
+        direction = np.random.default_rng(0).standard_normal(self.points.shape[1])
+        side = np.round(self.points @ direction / self.distance, 9)
+        large = [column.values for column in self.problem.controls if _is_large(column)]
+        return np.lexsort([self.problem.design_weights, *large, side, radius])
+
+    def _candidates(self, most: int) -> np.ndarray:
+        """Return distinct selected rows spread over the sample, with every level among them."""
+        rows = self._order[self.problem.selected[self._order]]
+        rows = rows[np.r_[True, np.diff(self.points[rows], axis=0).any(axis=1)]]
+        factors = [c for c in self.problem.controls if c.levels and not _is_large(c)]
+        firsts = [np.unique(column.values[rows], return_index=True)[1] for column in factors]
+        return rows[np.unique(np.concatenate([_evenly(len(rows), most), *firsts]))]
+
+    def _thinned(self) -> "Space":
+        """Return enough rows to tune on, with each side's total weight kept."""
+        problem, kept, weights = self.problem, [], []
+        for side in (problem.selected, ~problem.selected):
+            rows = self._order[side[self._order]]
+            kept.append(rows[_evenly(len(rows), _TUNING_ROWS)])
+            weights.append(problem.design_weights[kept[-1]] * len(rows) / max(len(kept[-1]), 1))
+        rows = np.concatenate(kept)
+        few = replace(
+            problem,
+            controls=tuple(column.take(rows) for column in problem.controls),
+            selected=problem.selected[rows],
+            design_weights=np.concatenate(weights),
+        )
+        return Space(few, self.points[rows])
+
+
+def held_out_shift(
+    design: Design, inverse: np.ndarray, curvature: np.ndarray, score: np.ndarray
+) -> np.ndarray:
+    """Return how each row's predictor moves when its own term leaves a quadratic loss."""
+    spread = np.concatenate([block.quadratic(inverse) for block in design.blocks()])
+    return score * spread / np.maximum(1 - curvature * spread, 1e-9)
+
+
+def check_options(bandwidth: Any, ridge: Any, rank: Any) -> None:
+    """Refuse kernel options that make no sense."""
+    if bandwidth is not None and not (isinstance(bandwidth, Real) and 0 < bandwidth < np.inf):
+        raise DataError(f"bandwidth= must be a positive number; got {bandwidth!r}.")
+    if ridge is not None and not (isinstance(ridge, Real) and 0 <= float(ridge) < np.inf):
+        raise DataError(f"ridge= must be a number, zero or more; got {ridge!r}.")
+    if not (isinstance(rank, Integral) and 1 <= int(rank) <= MOST_RANK):
+        raise DataError(f"rank= must be a whole number from 1 to {MOST_RANK:,}; got {rank!r}.")
+
+
+def _is_large(column: Column) -> bool:
+    return len(column.levels or ()) > _MOST_KERNEL_LEVELS
+
+
+def _coordinates(column: Column, standardize: bool) -> np.ndarray:
+    if column.levels is not None:
+        return np.sqrt(2) * np.eye(len(column.levels))[column.values]
+    if not standardize:
+        return column.values.astype(float)
+    _, codes, counts = np.unique(column.values, return_inverse=True, return_counts=True)
+    if len(counts) == 2:
+        return 2.0 * codes
+    scores = ndtri((np.cumsum(counts) - counts / 2) / len(codes))[codes]
+    return scores / (scores.std() or 1)
+
+
+def _evenly(count: int, most: int) -> np.ndarray:
+    kept = min(count, most)
+    return (2 * np.arange(kept) + 1) * count // max(2 * kept, 1)
+
+
+def _gaussian(points: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    exponent = points @ landmarks.T
+    exponent -= np.einsum("ij,ij->i", points, points)[:, None] / 2
+    exponent -= np.einsum("ij,ij->i", landmarks, landmarks) / 2
+    return np.exp(exponent, out=exponent)
+
+
+def _pivoted_cholesky(points: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pick the worst explained point again and again; return those and their kernel's root."""
+    factor = np.zeros((min(rank, len(points)), len(points)))
+    residual = np.ones(len(points))
+    pivots: list[int] = []
+    for j in range(len(factor)):
+        # Among ties the first wins, so that rounding error cannot decide.
+        pivot = int(np.argmax(residual >= residual.max() * (1 - 1e-4)))
+        if residual[pivot] < 1e-8:
+            break
+        column = _gaussian(points, points[[pivot]])[:, 0] - factor[:j, pivot] @ factor[:j]
+        factor[j] = column / np.sqrt(residual[pivot])
+        residual -= factor[j] ** 2
+        pivots.append(pivot)
+    return points[pivots], np.asfortranarray(factor[: len(pivots), pivots].T)

@@ -1,0 +1,62 @@
+"""The Kullback-Leibler importance estimation procedure of Sugiyama et al.
+
+This is the log-linear form of Tsuboi et al., "Direct density ratio estimation for large-scale
+covariate shift adaptation", whose weights are positive with no constraint on the coefficients.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from selbias.errors import DataError
+from selbias.weighting.base import Problem, Weights
+from selbias.weighting.dual import Exponential, Sides, solve, solve_symmetric
+from selbias.weighting.kernel import Space, check_options, held_out_shift
+
+
+@dataclass(frozen=True, kw_only=True)
+class KLIEP:
+    """The density ratio under which the population's rows are most likely.
+
+    Parameters
+    ----------
+    bandwidth, ridge : float, optional
+        As for `KMM`. By default both are chosen by approximate leave-one-out likelihood.
+    rank : int
+        The most kernel centres.
+    """
+
+    bandwidth: float | None = None
+    ridge: float | None = None
+    rank: int = 150
+    name: ClassVar[str] = "kliep"
+
+    def __post_init__(self) -> None:
+        check_options(self.bandwidth, self.ridge, self.rank)
+
+    def weigh(self, problem: Problem) -> Weights:
+        space = Space.of(problem, self.name)
+        bandwidth, ridge = space.tune(
+            _held_out_losses, bandwidth=self.bandwidth, ridge=self.ridge, rank=self.rank
+        )
+        sides = space.sides(bandwidth, self.rank)
+        solution = solve(sides, Exponential(), space.penalty(sides, ridge))
+        if not solution.converged:
+            raise DataError(f"KLIEP did not converge at ridge={ridge:g}. Use a larger ridge.")
+        note = f"KLIEP used a bandwidth of {bandwidth:.3g} and a ridge of {ridge:.3g}."
+        return Weights(ratio=solution.ratio, influence=solution.influence, notes=(note,))
+
+
+def _held_out_losses(space: Space, sides: Sides, ridges: tuple[float, ...]) -> Iterator[np.ndarray]:
+    """Yield for each ridge each row's loss, one Newton step towards the fit without it."""
+    link, start = Exponential(), None
+    for ridge in ridges:
+        solution = solve(sides, link, space.penalty(sides, ridge), start=start)
+        start = solution.coefficients
+        inverse = solve_symmetric(solution.hessian, np.eye(len(start)))
+        log_ratio = sides.design.times(start)
+        weighted = sides.sample * link.weight(log_ratio)
+        log_ratio += held_out_shift(sides.design, inverse, weighted, weighted - sides.population)
+        yield sides.sample * link.weight(log_ratio) - sides.population * log_ratio

@@ -1,0 +1,88 @@
+"""Kernel mean matching, after Huang et al., "Correcting sample selection bias by unlabeled data"."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+
+from selbias.errors import DataError
+from selbias.weighting.base import Problem, Weights
+from selbias.weighting.dual import Clipped, Sides, Solution, solve
+from selbias.weighting.kernel import Space, check_options
+
+# The dual needs some ridge; this much changes the objective by less than a QP solver's tolerance.
+_LEAST_RIDGE = 1e-7
+
+
+@dataclass(frozen=True, kw_only=True)
+class KMM:
+    """Weights that bring the sample's mean in a Gaussian kernel's space to the population's.
+
+    With n selected rows and m of the population, they minimise the squared distance between the
+    two means plus ``ridge * (1/n + 1/m) * mean((w - 1)**2)``, subject to ``0 <= w <= B`` and
+    ``abs(mean(w) - 1) <= eps``.
+
+    Parameters
+    ----------
+    B : float
+        The largest weight.
+    eps : float
+        How far the mean weight may be from 1. `Study.weights` rescales to a mean of 1, so with
+        ``eps > 0`` its largest weight can reach ``B / (1 - eps)``.
+    bandwidth : float, optional
+        σ in exp(−distance² / 2σ²). By default, the root mean square distance between rows.
+    ridge : float
+        How strongly the weights are drawn to 1. Zero gives the problem of Huang et al.
+    rank : int
+        The most landmarks. The kernel is exact if the sample has no more distinct rows than this.
+    standardize : bool
+        Whether numeric controls are turned into normal scores first, or kept in their own units.
+    """
+
+    B: float = 1000.0
+    eps: float = 0.0
+    bandwidth: float | None = None
+    ridge: float = 0.02
+    rank: int = 200
+    standardize: bool = True
+    name: ClassVar[str] = "kmm"
+
+    def __post_init__(self) -> None:
+        if self.ridge is None:
+            raise DataError("KMM does not tune its ridge: give ridge= a number, or leave it out.")
+        check_options(self.bandwidth, self.ridge, self.rank)
+        if not (isinstance(self.eps, Real) and 0 <= self.eps < 1):
+            raise DataError(f"eps= must be at least 0 and below 1; got {self.eps!r}.")
+        if not (isinstance(self.B, Real) and self.B > 1):
+            raise DataError(f"B= must be above 1, the mean weight; got {self.B!r}.")
+
+    def weigh(self, problem: Problem) -> Weights:
+        space = Space.of(problem, self.name, standardize=self.standardize)
+        sides = space.sides(self.bandwidth or space.distance, self.rank)
+        solution = self._solve(space, sides, mean=None if self.eps else 1.0)
+        mean = sides.sample[sides.rows] @ solution.ratio
+        if self.eps and abs(mean - 1) > self.eps:
+            solution = self._solve(space, sides, mean=1 + np.sign(mean - 1) * self.eps)
+        notes = []
+        if capped := np.count_nonzero(solution.ratio >= self.B):
+            notes.append(
+                f"{capped:,} weight(s) reached the bound B = {self.B:g}, so some bias may remain."
+            )
+        return Weights(
+            ratio=solution.ratio, influence=solution.influence, balanced=True, notes=tuple(notes)
+        )
+
+    def _solve(self, space: Space, sides: Sides, *, mean: float | None) -> Solution:
+        """Solve with the mean weight fixed, or free if `mean` is None."""
+        target = np.r_[mean or 1, sides.target[1:]]
+        ridge, start = max(self.ridge, _LEAST_RIDGE), None
+        # Newton's method finds which weights are at a bound by easy stages as the ridge falls.
+        for stage in ridge * 10.0 ** np.arange(max(int(np.log10(0.1 / ridge)), 0), -1, -1):
+            penalty = space.penalty(sides, stage)
+            penalty[0] = 1e12 * (mean is None)
+            solution = solve(sides, Clipped(self.B), penalty, target=target, start=start)
+            start = solution.coefficients
+        if not solution.converged:
+            raise DataError(f"KMM did not converge at ridge={self.ridge:g}. Use a larger ridge.")
+        return solution

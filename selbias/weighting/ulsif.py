@@ -1,0 +1,99 @@
+"""Unconstrained least-squares importance fitting, and its relative form.
+
+After Kanamori, Hido and Sugiyama, "A least-squares approach to direct importance estimation", and
+Yamada et al., "Relative density-ratio estimation for robust distribution comparison". Here the
+model has a free constant and the ridge is on the kernel's norm, so the ratio is drawn towards 1 and
+not towards 0.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+
+from selbias.errors import DataError
+from selbias.weighting.base import Problem, Weights
+from selbias.weighting.dual import Sides, gram, share_derivative, solve_symmetric
+from selbias.weighting.kernel import Space, check_options, held_out_shift
+
+
+@dataclass(frozen=True, kw_only=True)
+class ULSIF:
+    """The density ratio by least squares, in closed form; negative fits become zero.
+
+    Parameters
+    ----------
+    alpha : float
+        Above 0, estimate the relative ratio p / (αp + (1 − α)q) of the population's density p to
+        the sample's q. It is at most 1/α, and corrects only part of the bias.
+    bandwidth, ridge : float, optional
+        As for `KMM`. By default both are chosen by closed-form leave-one-out error.
+    rank : int
+        The most kernel centres.
+    """
+
+    alpha: float = 0.0
+    bandwidth: float | None = None
+    ridge: float | None = None
+    rank: int = 150
+    name: ClassVar[str] = "ulsif"
+
+    def __post_init__(self) -> None:
+        check_options(self.bandwidth, self.ridge, self.rank)
+        if not (isinstance(self.alpha, Real) and 0 <= self.alpha < 1):
+            raise DataError(f"alpha= must be at least 0 and below 1; got {self.alpha!r}.")
+
+    def weigh(self, problem: Problem) -> Weights:
+        space = Space.of(problem, self.name)
+        bandwidth, ridge = space.tune(
+            self.held_out_losses, bandwidth=self.bandwidth, ridge=self.ridge, rank=self.rank
+        )
+        sides = space.sides(bandwidth, self.rank)
+        rows, mass = sides.rows, sides.sample[sides.rows]
+        hessian = self._gram(sides) + np.diag(space.penalty(sides, ridge))
+        fitted = sides.design.times(solve_symmetric(hessian, sides.target))
+        kept = np.clip(fitted[rows], 0, 1 / self.alpha if self.alpha else np.inf)
+        ratio = kept / (mass @ kept)
+        slope = (kept == fitted[rows]) / np.where(kept > 0, kept, 1)
+
+        def influence(gradient: np.ndarray) -> np.ndarray:
+            # Dividing by the mean weight takes back whatever all the weights do together.
+            total = gradient.sum(axis=0)
+            own = (gradient - np.outer(mass * ratio, total)) * slope[:, None]
+            pull = solve_symmetric(hessian, sides.chosen.transposed_times(own))
+            moved = sides.design.times(pull)
+            weighted = moved * fitted[:, None]
+            result = share_derivative(sides.population, moved - self.alpha * weighted)
+            on_sample = (1 - self.alpha) * weighted[rows] + np.outer(ratio, total)
+            result[rows] -= share_derivative(mass, on_sample)
+            return result
+
+        notes = [f"uLSIF used a bandwidth of {bandwidth:.3g} and a ridge of {ridge:.3g}."]
+        if self.alpha:
+            notes.append(
+                f"Relative weights (alpha = {self.alpha:g}) correct only part of the bias, and an "
+                "interval from the weights alone does not allow for the rest."
+            )
+        return Weights(ratio=ratio, influence=influence, notes=tuple(notes))
+
+    def held_out_losses(
+        self, space: Space, sides: Sides, ridges: tuple[float, ...]
+    ) -> Iterator[np.ndarray]:
+        """Yield for each ridge each row's squared-error loss, under the fit without it."""
+        curvature, information = self._mixture(sides), self._gram(sides)
+        for ridge in ridges:
+            hessian = information + np.diag(space.penalty(sides, ridge))
+            inverse = solve_symmetric(hessian, np.eye(len(hessian)))
+            fitted = sides.design.times(inverse @ sides.target)
+            score = curvature * fitted - sides.population
+            fitted += held_out_shift(sides.design, inverse, curvature, score)
+            kept = np.maximum(fitted, 0)
+            yield curvature * kept**2 / 2 - sides.population * kept
+
+    def _mixture(self, sides: Sides) -> np.ndarray:
+        return self.alpha * sides.population + (1 - self.alpha) * sides.sample
+
+    def _gram(self, sides: Sides) -> np.ndarray:
+        return gram(sides.design, self._mixture(sides))
