@@ -134,7 +134,7 @@ def solve(
 
 
 def _step_length(here: Solution, goal: np.ndarray, step: np.ndarray, change: np.ndarray) -> float:
-    """Stop where the convex dual stops falling; its slope stays accurate where its value does not."""
+    """Stop where the convex dual stops falling, judged by its slope, which rounding spares."""
     moving = here.sides.sample[here.sides.rows] * change
 
     def slope(length: float) -> float:

@@ -78,7 +78,7 @@ def _calibrate(problem: Problem, link: Link, *, second: bool) -> Weights:
         margins = tuple(_margin_of(problem, column, second) for column in problem.controls)
         required = tuple(replace(margin, sd=None) for margin in margins)
     else:
-        margins = required = read_margins(problem.margins, problem.frame)
+        margins = required = read_margins(problem.margins, problem.frame) if problem.margins else ()
     solution = _match(problem, link, required)
     if not solution.converged:
         raise _infeasible(problem, link, required)

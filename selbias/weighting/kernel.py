@@ -170,7 +170,9 @@ def held_out_shift(
 
 def check_options(bandwidth: Any, ridge: Any, rank: Any) -> None:
     """Refuse kernel options that make no sense."""
-    if bandwidth is not None and not (isinstance(bandwidth, Real) and 0 < bandwidth < np.inf):
+    if bandwidth is not None and not (
+        isinstance(bandwidth, Real) and 0 < float(bandwidth) < np.inf
+    ):
         raise DataError(f"bandwidth= must be a positive number; got {bandwidth!r}.")
     if ridge is not None and not (isinstance(ridge, Real) and 0 <= float(ridge) < np.inf):
         raise DataError(f"ridge= must be a number, zero or more; got {ridge!r}.")

@@ -1,4 +1,7 @@
-"""Kernel mean matching, after Huang et al., "Correcting sample selection bias by unlabeled data"."""
+"""Kernel mean matching.
+
+After Huang et al., "Correcting sample selection bias by unlabeled data".
+"""
 
 from dataclasses import dataclass
 from numbers import Real
