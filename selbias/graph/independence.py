@@ -14,7 +14,7 @@ from scipy import linalg, spatial, stats
 
 _FEWEST_ROWS = 30
 _MOST_LEVELS = 1000
-_NEIGHBOURS = 3
+_NEIGHBOURS = 2
 
 
 class Column(NamedTuple):

@@ -37,8 +37,8 @@ class LazySets(Sequence):
     Iterating, indexing and slicing from the front find no more than they need; ``len`` finds all.
     """
 
-    def __init__(self, search: Callable[[], Iterator[NodeSet]]) -> None:
-        self._search = search
+    def __init__(self, search: Callable[[], Iterator[NodeSet]], slow: bool = False) -> None:
+        self._search, self._slow = search, slow
         self._found: list[NodeSet] = []
         self._rest: Iterator[NodeSet] | None = None
 
@@ -50,6 +50,12 @@ class LazySets(Sequence):
         self._found.extend(islice(rest, missing))
         self._rest = rest
         return self._found
+
+    def preview(self, most: int) -> tuple[list[NodeSet], bool]:
+        """Return up to `most` sets, only one if the search is slow, and whether more may follow."""
+        if self._slow:
+            return self[: min(most, 1)], bool(self)
+        return self[:most], bool(self[most : most + 1])
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):
@@ -69,8 +75,8 @@ class LazySets(Sequence):
         return self[: len(other) + 1] == list(other)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LazySets, (self._search,)
+        return LazySets, (self._search, self._slow)
 
     def __repr__(self) -> str:
-        shown = list(map(repr, self[:10]))
-        return f"[{', '.join(shown + ['...'] * len(self[10:11]))}]"
+        shown, more = self.preview(10)
+        return f"[{', '.join([*map(repr, shown), *['...'] * more])}]"

@@ -50,6 +50,14 @@ def declared_roles(dag: nx.DiGraph) -> dict[str, list[Node]]:
     return {role: by_name(members) for role, members in nodes.items()}
 
 
+def require_one_spelling(dag: nx.DiGraph) -> None:
+    """Refuse a lone node that differs from another only in case: its role would go astray."""
+    lone = {str(node).strip().casefold(): node for node in nx.isolates(dag)}
+    for node in dag if lone else ():
+        if dag.degree(node) and (twin := lone.get(str(node).strip().casefold())) is not None:
+            raise GraphError(f"{twin!r} has no edges, but {node!r} has. Spell the two alike.")
+
+
 def require_acyclic(dag: nx.DiGraph) -> None:
     """Raise an error that names a cycle, if there is one."""
     if nx.is_directed_acyclic_graph(dag):

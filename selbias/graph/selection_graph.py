@@ -11,7 +11,7 @@ import networkx as nx
 from selbias.errors import GraphError, listing, suggestion
 from selbias.graph import dagitty
 from selbias.graph.nodes import Names, Node, NodeSet, by_name
-from selbias.graph.roles import declared_roles, require_acyclic
+from selbias.graph.roles import declared_roles, require_acyclic, require_one_spelling
 from selbias.graph.search import judge
 from selbias.graph.separation import Ancestry
 from selbias.graph.sources import as_digraph
@@ -56,6 +56,7 @@ class SelectionGraph:
         if not 0 < len(self.dag) <= MOST_NODES:
             raise GraphError(f"A graph needs 1 to {MOST_NODES:,} nodes; got {len(self.dag):,}.")
         require_acyclic(self.dag)
+        require_one_spelling(self.dag)
         self.ancestry = Ancestry(self.dag)
         roles = declared_roles(self.dag)
         self.stages = self._selection_nodes(selection, roles["S"])

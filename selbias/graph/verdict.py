@@ -93,12 +93,12 @@ class Verdict(Explained):
     @cached_property
     def minimal_sets(self) -> LazySets:
         """Every minimal valid Xs within the population, smallest first, found on demand."""
-        return LazySets(self._find_sets)
+        return LazySets(self._find_sets, self._large)
 
     @cached_property
     def minimal_additions(self) -> LazySets:
         """Each minimal set of sample-only variables that, known for everyone, gives a valid Xs."""
-        return LazySets(self._find_additions)
+        return LazySets(self._find_additions, self._large)
 
     @property
     def stages(self) -> tuple[Node, ...]:
@@ -131,7 +131,8 @@ class Verdict(Explained):
         def names(nodes: Any) -> list[str] | None:
             return None if nodes is None else list(map(str, nodes))
 
-        beyond = slice(most, most + 1)
+        sets, more_sets = self.minimal_sets.preview(most)
+        additions, more_additions = self.minimal_additions.preview(most)
         return {
             "recoverable": self.recoverable,
             "selection": names(self.stages),
@@ -141,9 +142,9 @@ class Verdict(Explained):
             "population_assumed": self.population_assumed,
             "controls": names(self.controls),
             "open_path": names(self.open_path),
-            "minimal_sets": list(map(names, self.minimal_sets[:most])),
-            "minimal_additions": list(map(names, self.minimal_additions[:most])),
-            "truncated": bool(self.minimal_sets[beyond] or self.minimal_additions[beyond]),
+            "minimal_sets": list(map(names, sets)),
+            "minimal_additions": list(map(names, additions)),
+            "truncated": more_sets or more_additions,
             "needs_weights": self.needs_weights,
             "vacuous": self.vacuous,
             "regression_unbiased": self.regression_unbiased,
@@ -155,9 +156,11 @@ class Verdict(Explained):
         """Return the verdict in plain words, the conclusion first."""
         selection, targets = in_words(self.stages), in_words(self.x + self.y)
         if self.recoverable and not self.needs_weights:
+            lone = in_words(n for n in self.stages + self.y if not self.graph.dag.degree(n))
             return [
                 "Recoverable: no weighting needed.",
                 f"In this graph, selection ({selection}) is independent of {targets}.",
+                *([f"No edge touches {lone}: make sure that this is meant."] if lone else []),
             ]
         lines = list(self._success(selection, targets) if self else self._failure())
         x, y = in_words(self.x), in_words(self.y)
@@ -209,6 +212,11 @@ class Verdict(Explained):
             options.append(in_words(found))
             excluded.append(next((node for node in self.y if node in found), list(found)[-1]))
         yield f"It would hold if you measured for everyone: {'; or '.join(options)}."
+
+    @property
+    def _large(self) -> bool:
+        """Whether any set after the first may take long to find."""
+        return len(self.graph.ancestry.ancestors(self.stages + self.x + self.y)) > 50
 
     def _controls(self) -> Separators:
         return Separators(self.graph.ancestry, self.stages, self.x + self.y, self.population)

@@ -133,6 +133,7 @@ def test_every_set_is_listed_once():
 def test_a_long_chain_needs_no_recursion():
     verdict = SelectionGraph(nx.path_graph(5000, nx.DiGraph), selection=4999).check(y=0)
     assert verdict.controls == {4998}
+    assert verdict.to_dict()["truncated"]
 
 
 def test_an_interrupted_listing_resumes():

@@ -65,6 +65,11 @@ def test_the_three_conclusions_read_differently(graph):
     assert json.loads(json.dumps(failed.to_dict()))["minimal_additions"][0] == ["interview"]
 
 
+def test_a_misspelt_selection_node_does_not_pass_unremarked():
+    verdict = SelectionGraph("x -> {y hire}; hired [selected]").check("x", "y")
+    assert "No edge touches hired" in str(verdict)
+
+
 def test_failed_controls_point_to_ones_that_work(graph):
     verdict = graph.check("score", "performance", population=BOTH, controls=["score"])
     assert not verdict
@@ -118,6 +123,7 @@ def test_bad_questions(graph, options, message):
         ("a -> b", None, "no selection node"),
         ("a -> b", ["b", "a"], "before its cause"),
         ("a -> b; b [latent]", "b", "both the selection node and latent"),
+        ("a -> Hired; hired [selected]", None, "Spell the two alike"),
         ("", "a", "needs 1 to"),
         (nx.Graph([("a", "b")]), "a", "undirected"),
         ({"a": ["b"]}, "a", "got dict"),
