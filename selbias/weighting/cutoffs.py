@@ -19,8 +19,11 @@ _SLOPES = np.array([1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0, 24.0, 60.0, 400.0])
 _GENTLE, _ABRUPT = 4.0, 12.0
 # Between those two, a slope is too steep if its product with the bare share reaches this.
 _STEEP_AND_WIDE = 2.0
-# Log likelihood ratios: of steep over gentle curves, and of a drop over a flat rate.
-_STEEP_EVIDENCE, _DROP_EVIDENCE = 7.0, 8.0
+# Log likelihood ratios needed: of a drop over a flat rate, and of steep over gentle curves. Chance
+# seldom leaves half of a pool bare, so the second eases as the bare share grows.
+_DROP_EVIDENCE = 8.0
+_STEEP_EVIDENCE_BY_SHARE = (0.2, 0.45), (7.0, 4.5)
+_EVIDENCE_PER_COEFFICIENT = 0.75
 _WINDOWS = (0.5, 1.0, 2.5)
 _LOG_ODDS_AT_EDGE = np.linspace(-9, 3, 31)
 _OFFSETS = np.r_[0.01, 0.025, 0.05, 0.1:1:0.1, 1:2.6:0.25]
@@ -90,11 +93,12 @@ class Axis:
         fitted : int
             How many coefficients were fitted to these same rows to make the variable.
         """
-        drop = _DROP_EVIDENCE + np.log(searches) + fitted
-        steep = _STEEP_EVIDENCE + 0.75 * fitted
         for low, high in self._bare_stretches():
-            if (high == np.inf or self._is_wall(low, high, drop, steep)) and (
-                low == -np.inf or self._mirrored()._is_wall(-high, -low, drop, steep)
+            # A gap could have opened after any selected row.
+            places = self.chosen.total if high - low < np.inf else 1
+            drop = _DROP_EVIDENCE + np.log(searches * places) + fitted
+            if (high == np.inf or self._is_wall(low, high, drop, fitted)) and (
+                low == -np.inf or self._mirrored()._is_wall(-high, -low, drop, fitted)
             ):
                 yield low, high
 
@@ -102,7 +106,7 @@ class Axis:
         return Axis(self.population.mirrored(), self.chosen.mirrored(), self.nested)
 
     def _bare_stretches(self) -> Iterator[tuple[float, float]]:
-        """Yield the sizeable stretches between selected values that fall furthest short of `BARE`."""
+        """Yield sizeable stretches between selected values that fall most short of `BARE`."""
         ends = np.concatenate([[-np.inf], self.chosen.values, [np.inf]])
         chosen = np.arange(len(ends)) / self.chosen.total
         opening = self.population.up_to(ends) / self.population.total
@@ -124,12 +128,14 @@ class Axis:
                 yield ends[i], ends[j]
                 spans += [(first, i), (j, last)]
 
-    def _is_wall(self, low: float, high: float, drop: float, steep: float) -> bool:
+    def _is_wall(self, low: float, high: float, drop: float, fitted: int) -> bool:
         """Tell whether selection sets in abruptly at `high`, after a bare stretch from `low`."""
         population, chosen = self.population, self.chosen
         start, edge = population.up_to(low), population.below(high)
         share = (edge - start) / population.total
-        centre = ndtri(min(edge, population.total - 0.5) / population.total)
+        steep = np.interp(0 if fitted else share, *_STEEP_EVIDENCE_BY_SHARE)
+        steep += _EVIDENCE_PER_COEFFICIENT * fitted
+        centre = ndtri(np.minimum(edge, population.total - 0.5) / population.total)
         bounds = np.append(population.quantile(ndtr(centre + _OFFSETS)), high)
         bounds = np.unique(bounds[bounds > low])
         # The last bin holds the last bound's own value, which may be a whole level of a scale.
@@ -158,7 +164,7 @@ class Axis:
 
 
 def _profile(position: np.ndarray, hits: np.ndarray, rows: np.ndarray, floor: float) -> np.ndarray:
-    """Return the best log likelihood at each slope, over midpoints, ceilings and a floor or none."""
+    """Return the best log likelihood at each slope, over midpoints, ceilings and floors."""
     curve = expit(_SLOPES[:, None, None] * position + _LOG_ODDS_AT_EDGE[:, None])
     ceiling = np.minimum(hits.sum() / (curve @ rows), 1)[..., None]
     rate = np.stack([curve, ceiling * curve])

@@ -26,6 +26,8 @@ _LARGE_SHARE = 0.1
 _FEW_LEVELS = 24
 _LEADING = 3
 _MOST_LISTED = 5
+# A selection model bends, and may read columns beyond the controls.
+_FEWEST_FITTED = 3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -85,7 +87,8 @@ def find_overlap(problem: Problem, logit: np.ndarray | None = None) -> Overlap:
         Each row's fitted log odds of selection, which can reveal curved boundaries.
     """
     selected = problem.selected
-    if problem.margins is not None or not problem.controls or selected.all() or not selected.any():
+    nothing_to_search = not problem.controls and logit is None
+    if problem.margins is not None or nothing_to_search or selected.all() or not selected.any():
         return Overlap(supported=np.ones(len(selected), dtype=bool))
     search = _Search(problem)
     search.categories()
@@ -174,8 +177,8 @@ class _Search:
             # The screen is fitted along with a second factor of as many coefficients.
             indices.append((screening_index(design, problem.selected), 2 * _freedom(few)))
         if logit is not None:
-            indices.append((logit, _freedom(problem.controls)))
-        for index, fitted in indices if len(problem.controls) > 1 else []:
+            indices.append((logit, max(_freedom(problem.controls), _FEWEST_FITTED)))
+        for index, fitted in indices:
             # Rounding keeps rows with equal controls tied, whatever order they were summed in.
             for inside, *_ in self._cutoffs(index.round(8), self.left, 1, fitted):
                 self._record(inside, self._combination(inside))
@@ -200,9 +203,10 @@ class _Search:
         inside = inside & self.left
         problem = self.problem
         hits = int(problem.selected[inside].sum())
+        few = f"only {hits:,}" if hits else "none"
         self.regions.append(
             f"{words}: {problem.target[inside].sum():.1%} of the population, with "
-            f"{f'only {hits:,}' if hits else 'none'} of the {problem.selected.sum():,} selected rows"
+            f"{few} of the {problem.selected.sum():,} selected rows."
         )
         self.left = self.left & ~inside
 
@@ -231,7 +235,8 @@ class _Search:
             else:
                 level = column.levels[int(_excess(column, inside).argmax())]
                 traits.append(f"{column.name!r} is more often {str(level)!r}")
-        return f"one side of a boundary in several controls, where {', and '.join(traits)}"
+        words = "the lowest chances under a combination of variables"
+        return f"{words} ({'; '.join(traits)})" if traits else words
 
 
 def _freedom(columns: Sequence[Column]) -> int:

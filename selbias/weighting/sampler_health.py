@@ -34,7 +34,7 @@ class SamplerHealth:
         from arviz_stats.base import array_stats
 
         posterior = trace["posterior"]
-        arrays = [posterior[name].to_numpy() for name in names or posterior.data_vars]
+        arrays = [posterior[str(name)].to_numpy() for name in names or posterior.data_vars]
         draws = np.concatenate([a.reshape(*a.shape[:2], -1) for a in arrays], axis=2)
         draws = draws[:, :, np.ptp(draws, axis=(0, 1)) > 0]
         divergences = int(trace["sample_stats"]["diverging"].sum())

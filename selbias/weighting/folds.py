@@ -1,0 +1,66 @@
+"""Folds for cross-fitting that depend on what the rows hold, and not on their order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from selbias.errors import DataError
+from selbias.weighting.base import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Whole clusters dealt into folds, with about as many selected rows in each.
+
+    Attributes
+    ----------
+    count : int
+    fold : numpy.ndarray
+        Each row's fold.
+    kind : numpy.ndarray
+        Each row's rank by its controls, design weight and flag; twins share a rank.
+    """
+
+    count: int
+    fold: np.ndarray
+    kind: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem, count: int) -> "Folds":
+        controls = sorted(problem.controls, key=lambda column: column.name)
+        keys = [problem.selected, problem.design_weights, *(c.values for c in controls)]
+        order = np.lexsort(keys)
+        changes = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
+        kind = np.empty(len(order), dtype=np.intp)
+        kind[order] = np.r_[0, np.cumsum(changes)]
+
+        unit = np.arange(len(kind))
+        if problem.cluster is not None:
+            unit = np.unique(problem.cluster, return_inverse=True)[1]
+        chosen, size = np.bincount(unit, problem.selected), np.bincount(unit)
+        if (fewest := min(np.sum(chosen > 0), np.sum(chosen < size))) < count:
+            units = "rows" if problem.cluster is None else "clusters"
+            raise DataError(
+                f"Cross-fitting in {count} folds needs that many selected and unselected {units}, "
+                f"but one side has {fewest}. Use fewer folds, or weighting='logistic'."
+            )
+        # Each unit's lot comes from its rows' contents; whole numbers add up exactly in any order.
+        rng = np.random.default_rng(problem.seed)
+        ranked = np.argsort(np.bincount(unit, rng.integers(2**30, size=kind.max() + 1)[kind]))
+        lot = np.empty(len(size), dtype=np.intp)
+        lot[ranked] = rng.permutation(len(size))
+        fold = np.empty(len(size), dtype=np.intp)
+        fold[np.lexsort([lot, chosen, chosen == size])] = np.arange(len(size)) % count
+        return cls(count, fold[unit], kind)
+
+    def splits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the rows to train on and to hold out, in an order that their contents fix."""
+        order = np.argsort(self.kind)
+        for fold in range(self.count):
+            held = self.fold[order] == fold
+            yield order[~held], order[held]
+
+    def share_among_twins(self, values: np.ndarray) -> np.ndarray:
+        """Average over twins, since only their order decided which went to which fold."""
+        return (np.bincount(self.kind, values) / np.bincount(self.kind))[self.kind]
