@@ -1,0 +1,6 @@
+"""Generative stories in PyMC: simulate them, read their graphs, fit them and plan with them."""
+
+import lazy_loader
+
+# PyMC takes seconds to import, so the names in __init__.pyi load on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

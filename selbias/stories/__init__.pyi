@@ -1,0 +1,13 @@
+from .bakhos import LinearMAR as LinearMAR
+from .bakhos import Overfit as Overfit
+from .bakhos import WellFit as WellFit
+from .corrections import PAPER_CORRECTIONS as PAPER_CORRECTIONS
+from .heckman_model import heckman as heckman
+from .mediated import MediatedSelection as MediatedSelection
+from .planning import Plan as Plan
+from .planning import plan as plan
+from .predictive import plot_predictive_check as plot_predictive_check
+from .predictive import predictive_check as predictive_check
+from .simulation import Simulation as Simulation
+from .simulation import simulation_study as simulation_study
+from .story import Story as Story

@@ -1,0 +1,118 @@
+"""The three stories of Bakhos et al., "Inverse Propensity Weighting for evaluating employee
+assessments" (Appendix A and Table 2), with the misprints that docs/stories.md lists put right.
+"""
+
+from functools import cache
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+
+from selbias.stories.blueprint import APPLICANT, POPULATION_R, Blueprint
+from selbias.stories.story import Story
+
+
+class LinearMAR(Story):
+    """Score and performance are bivariate normal, and hiring depends on performance itself.
+
+    Despite the name, the outcomes are not missing at random given the score.
+
+    Parameters
+    ----------
+    **fixed : float
+        ``correlation`` (otherwise drawn from U(0, 0.7)) and ``propensity_noise`` (1), the SD of
+        the estimated propensity's error on the logit scale.
+    """
+
+    def __init__(self, **fixed: float | None) -> None:
+        super().__init__(_linear_mar(), name="Linear MAR", fixed=fixed)
+
+
+class Overfit(Story):
+    """The score predicts only in a strong cluster: 30% of applicants, and most of the hires.
+
+    Parameters
+    ----------
+    **fixed : float
+        ``effect``, the gap between the clusters (otherwise drawn from U(0, 2)), and
+        ``strong_correlation`` (U(0, 1)). The constants are ``weak_correlation`` (0),
+        ``strong_share`` (0.3), ``strong_rate`` (0.5), ``weak_rate`` (0.05) and
+        ``propensity_noise`` (1).
+    """
+
+    def __init__(self, **fixed: float | None) -> None:
+        super().__init__(_overfit(), name="Overfit", latent=["cluster"], fixed=fixed)
+
+
+class WellFit(Story):
+    """The score tells two equal clusters apart, and hiring mostly from one hides that.
+
+    Parameters
+    ----------
+    **fixed : float
+        ``effect`` (otherwise drawn from U(0, 5)), ``strong_correlation`` (U(0, 0.6)) and
+        ``weak_correlation`` (uniform from 0 to the strong one). The constants are as in `Overfit`,
+        but for ``strong_share`` (0.5).
+    """
+
+    def __init__(self, **fixed: float | None) -> None:
+        super().__init__(_well_fit(), name="Well-fit", latent=["cluster"], fixed=fixed)
+
+
+@cache
+def _linear_mar() -> Blueprint:
+    with pm.Model(coords={APPLICANT: range(2)}) as model:
+        correlation = pm.Uniform("correlation", 0, 0.7)
+        pm.Deterministic(POPULATION_R, correlation)
+        performance = _score_and_performance(0, correlation)
+        _hire(pm.Deterministic("propensity", pt.sigmoid(performance - 2), dims=APPLICANT))
+    return Blueprint(model)
+
+
+@cache
+def _overfit() -> Blueprint:
+    with pm.Model(coords={APPLICANT: range(2)}) as model:
+        _two_clusters(
+            effect=pm.Uniform("effect", 0, 2),
+            strong=pm.Uniform("strong_correlation", 0, 1),
+            weak=pm.Data("weak_correlation", 0.0),
+            share=pm.Data("strong_share", 0.3),
+        )
+    return Blueprint(model)
+
+
+@cache
+def _well_fit() -> Blueprint:
+    with pm.Model(coords={APPLICANT: range(2)}) as model:
+        strong = pm.Uniform("strong_correlation", 0, 0.6)
+        _two_clusters(
+            effect=pm.Uniform("effect", 0, 5),
+            strong=strong,
+            weak=pm.Uniform("weak_correlation", 0, strong),
+            share=pm.Data("strong_share", 0.5),
+        )
+    return Blueprint(model)
+
+
+def _two_clusters(*, effect: Any, strong: Any, weak: Any, share: Any) -> None:
+    between = share * (1 - share) * effect**2
+    within = share * strong + (1 - share) * weak
+    pm.Deterministic(POPULATION_R, (between + within) / (between + 1))
+
+    cluster = pm.Bernoulli("cluster", share, dims=APPLICANT)
+    _score_and_performance(cluster * effect, pt.where(cluster, strong, weak))
+    rate = pt.where(cluster, pm.Data("strong_rate", 0.5), pm.Data("weak_rate", 0.05))
+    _hire(pm.Beta("propensity", 10 * rate, 10 * (1 - rate), dims=APPLICANT))
+
+
+def _score_and_performance(shift: Any, correlation: Any) -> Any:
+    """A bivariate normal about (shift - 2, shift) with unit variances, one variable at a time."""
+    score = pm.Normal("score", shift - 2, 1, dims=APPLICANT)
+    expected = shift + correlation * (score - (shift - 2))
+    return pm.Normal("performance", expected, pt.sqrt(1 - correlation**2), dims=APPLICANT)
+
+
+def _hire(propensity: Any) -> None:
+    noise = pm.Data("propensity_noise", 1.0)
+    pm.LogitNormal("estimated_propensity", pm.math.logit(propensity), noise, dims=APPLICANT)
+    pm.Bernoulli("hired", propensity, dims=APPLICANT)

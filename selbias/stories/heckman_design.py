@@ -1,0 +1,112 @@
+"""The two equations of a Heckman model, read from formulas into whitened matrices."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from selbias.data.formulas import Regression, parse_regression, regression_variables
+from selbias.data.table import Table
+from selbias.data.variables import Variable, known_from, require_complete
+from selbias.errors import DataError, listing
+from selbias.stories.evidence import read_pool
+
+
+@dataclass(frozen=True)
+class Design:
+    """An intercept and uncorrelated predictors of unit variance, which free priors of units."""
+
+    terms: list[str]
+    whitened: np.ndarray
+    to_units: np.ndarray
+
+    @classmethod
+    def of(cls, names: list[str], predictors: np.ndarray, formula: str) -> "Design":
+        terms = ["Intercept", *names]
+        if len(predictors) <= len(terms) + 2:
+            raise DataError(f"{len(predictors)} rows are too few for the terms of {formula!r}.")
+        centre, scale = predictors.mean(axis=0), predictors.std(axis=0)
+        standard = (predictors - centre) / np.where(scale > 0, scale, 1)
+        q, r = np.linalg.qr(standard / np.sqrt(len(standard)))
+        if (redundant := np.abs(np.diag(r)) < 1e-7).any():
+            raise DataError(
+                f"In {formula!r}, {names[np.argmax(redundant)]!r} is constant or follows from the "
+                "terms before it, on the rows that the equation is fitted to. Leave it out."
+            )
+        to_units = np.eye(len(terms))
+        to_units[1:, 1:] = np.linalg.inv(r).T / scale
+        to_units[1:, 0] = -to_units[1:, 1:] @ centre
+        return cls(terms, np.column_stack([np.ones(len(q)), q * np.sqrt(len(q))]), to_units)
+
+    def in_units(self, coefficients: np.ndarray) -> np.ndarray:
+        """Turn coefficients of the whitened columns into those of the user's terms."""
+        return coefficients @ self.to_units
+
+
+@dataclass(frozen=True, kw_only=True)
+class Equations:
+    """The selection equation on all rows, and the outcome equation on the selected.
+
+    Attributes
+    ----------
+    population : numpy.ndarray or None
+        The outcome's predictors on all rows, if it has some and they are known there.
+    excluded, excluded_terms : list
+        The columns of the selection equation alone, and the positions of the terms that the outcome
+        equation lacks.
+    """
+
+    chosen: np.ndarray
+    y: np.ndarray
+    y_name: str
+    outcome: Design
+    selection: Design
+    population: np.ndarray | None
+    excluded: list[str]
+    excluded_terms: list[int]
+
+
+def read_equations(data: Any, outcome: str, selection: str) -> Equations:
+    """Check both formulas against the data, and require an exclusion restriction."""
+    first, second = parse_regression(selection), parse_regression(outcome)
+    if len(first.outcomes) != 1 or not (first.has_intercept and second.has_intercept):
+        raise DataError("selection= needs one column on its left, and both formulas an intercept.")
+    table = read_pool(data, first.outcomes[0])
+    levels = {name: known_from(table, name) for name in (*first.predictors, *second.predictors)}
+    levels |= dict.fromkeys(second.outcomes, table.last)
+    if partial := [name for name in first.predictors if levels[name]]:
+        raise DataError(
+            f"selection= can use only what is known for every applicant, unlike {listing(partial)}."
+        )
+    for name in levels:
+        require_complete(table, name, outcomes=second.outcomes)
+    excluded = [name for name in first.predictors if name not in second.predictors]
+    if not excluded:
+        raise DataError(
+            "A Heckman model needs an exclusion restriction: a column in selection= that is not in "
+            "outcome=. Without one the correction comes from the normal curve alone. Add such a "
+            "column, or use Study.sensitivity."
+        )
+    z, _ = regression_variables(first, table, levels | {first.outcomes[0]: 0})
+    x, y = regression_variables(second, table, levels)
+    known = bool(x) and not any(variable.level for variable in x)
+    shared = {variable.name for variable in x}
+    return Equations(
+        chosen=table.selected,
+        y=y.values,
+        y_name=y.name,
+        outcome=_design(second, x, table, table.last),
+        selection=_design(first, z, table, 0),
+        population=_matrix(x, table, 0) if known else None,
+        excluded=excluded,
+        excluded_terms=[at for at, variable in enumerate(z, 1) if variable.name not in shared],
+    )
+
+
+def _matrix(variables: list[Variable], table: Table, level: int) -> np.ndarray:
+    columns = [v.values if v.level == level else v.values[table.selected] for v in variables]
+    return np.reshape(columns, (len(columns), np.sum(table.passed >= level))).T
+
+
+def _design(formula: Regression, variables: list[Variable], table: Table, level: int) -> Design:
+    return Design.of([v.name for v in variables], _matrix(variables, table, level), formula.text)
