@@ -2,6 +2,8 @@
 
 import secrets
 from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -14,7 +16,10 @@ from selbias.errors import NotRecoverableError, listing
 from selbias.results.result import Result
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from selbias.graph import SelectionGraph
+    from selbias.results.sensitivity import Sensitivity
 
 
 class Study:
@@ -255,6 +260,291 @@ class Study:
             its declared roles, or else all of its nodes that are in the data.
         """
         return self._setup.weights(as_names(x), as_names(y))
+
+    def compare(
+        self,
+        x: str,
+        y: str,
+        *,
+        sd_x: float | None = None,
+        sd_y: float | None = None,
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """Apply the eight corrections of Bakhos et al., and this study's own, side by side.
+
+        Parameters
+        ----------
+        x, y : str
+        sd_x, sd_y : float, optional
+            Population SDs from outside the data. Case V needs the outcome's; all three cases need
+            the predictor's, which is read from the population if it is measured there.
+        prob : float
+            The probability inside the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By correction: ``estimate``, ``lower``, ``upper``, what it ``assumes``, whether the
+            ``graph`` supports that, the status of its ``diagnostics``, and the ``cause`` if it
+            cannot be computed. The row ``"Default"`` is `correlation`.
+        """
+        from selbias.analysis.comparison import compare
+
+        return compare(self._setup, x, y, sd_x=sd_x, sd_y=sd_y, prob=prob)
+
+    def plot_comparison(
+        self, x: str, y: str, *, prob: float = 0.95, ax: "Axes | None" = None, **sds: float
+    ) -> "Axes":
+        """Draw `compare`, which describes the options, as a forest plot on `ax` or a new figure."""
+        from selbias.results.forest import plot_comparison
+
+        table = self.compare(x, y, prob=prob, **sds)
+        return plot_comparison(table, f"Correlation of {x} and {y}", prob, ax)
+
+    def sensitivity(
+        self,
+        x: str,
+        y: str,
+        *,
+        odds_ratios: Any = None,
+        threshold: float = 0.0,
+        stage: str | None = None,
+        prob: float = 0.95,
+    ) -> "Sensitivity":
+        """Trace the correlation as selection is allowed to depend on `y` beyond the controls.
+
+        Parameters
+        ----------
+        x, y : str
+        odds_ratios : float or list of float, optional
+            How the odds of selection change per SD of `y` among the selected, from 0.01 to 100. By
+            default from 1/4 to 4. An odds ratio of 1, which gives `correlation`, is always added.
+        threshold : float
+            The correlation that the tipping points refer to.
+        stage : str, optional
+            The hurdle that depends on `y`; by default the last.
+        prob : float
+            The probability inside the intervals.
+        """
+        from selbias.analysis.sensitivity import sensitivity
+
+        try:
+            analysis = self._setup.analysis([x], [y])
+        except NotRecoverableError as failure:
+            failure.add_note("To see how much that path matters, give controls= and no graph.")
+            raise
+        return sensitivity(
+            analysis, odds_ratios=odds_ratios, threshold=threshold, stage=stage, prob=prob
+        )
+
+    def describe(self, x: str, y: str, *, prob: float = 0.95) -> pd.DataFrame:
+        """Return r, means, SDs and SD ratios, among the selected and in the population.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``estimate``, ``lower``, ``upper`` and ``n``, by statistic, variable and group of people.
+        """
+        from selbias.analysis.validity import describe
+
+        return describe(self._setup.analysis([x], [y]), prob)
+
+    def operational_validity(
+        self,
+        x: str,
+        y: str,
+        *,
+        reliability: float,
+        reliability_se: float = 0.0,
+        reliability_in: str = "selected",
+    ) -> Result:
+        """Estimate the correlation corrected for selection and for unreliability in `y` alone.
+
+        Parameters
+        ----------
+        x, y : str
+        reliability, reliability_se : float
+            The criterion's reliability, and its standard error.
+        reliability_in : {"selected", "population"}
+            The people on whom it was measured.
+
+        Returns
+        -------
+        Result
+            With the part ``reliability``, which is the population's.
+        """
+        from selbias.analysis.validity import Reliability, operational_validity
+
+        given = Reliability(reliability, reliability_se, reliability_in)
+        return operational_validity(self._setup.analysis([x], [y]), given)
+
+    def incremental_validity(self, x: Any, y: str, *, over: Any) -> Result:
+        """Estimate the ΔR² for `y` from adding the columns `x` to the columns `over`.
+
+        Returns
+        -------
+        Result
+            With the parts ``r_squared`` (before and after), ``delta_r`` and ``betas``.
+        """
+        from selbias.analysis.validity import incremental_validity
+
+        x, over = as_names(x), as_names(over)
+        return incremental_validity(self._setup.analysis([*x, *over], [y]), x, over)
+
+    def differential_prediction(
+        self, x: str, y: str, *, group: str, reference: Any = None, at: float | None = None
+    ) -> Result:
+        """Estimate how the slope and intercept of `y` on `x` differ between groups.
+
+        Parameters
+        ----------
+        x, y, group : str
+        reference : optional
+            The group that is subtracted; by default the largest in the population.
+        at : float, optional
+            The value of `x` at which intercepts are compared; by default its population mean.
+
+        Returns
+        -------
+        Result
+            By group and term, with each group's own line as the part ``lines``.
+        """
+        from selbias.analysis.subgroups import differential_prediction
+
+        return differential_prediction(self._setup.analysis([x], [y], group), reference, at)
+
+    def subgroup_differences(self, x: Any, y: str, *, group: str, reference: Any = None) -> Result:
+        """Estimate Cohen's d between groups, on one or more predictors `x` and on `y`.
+
+        `reference` is as for `differential_prediction`. The part ``moments`` has each group's means
+        and SDs.
+        """
+        from selbias.analysis.subgroups import subgroup_differences
+
+        return subgroup_differences(self._setup.analysis(as_names(x), [y], group), reference)
+
+    def impact_ratios(
+        self,
+        group: str,
+        *,
+        x: str | None = None,
+        cutoff: float | None = None,
+        stage: str | None = None,
+        reference: Any = None,
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """Return each group's rate of selection and its impact ratio, which need no correction.
+
+        Parameters
+        ----------
+        group : str
+        x, cutoff : optional
+            Count those with `x` at or above `cutoff`, instead of those who were in fact selected.
+        stage : str, optional
+            One hurdle, among those who reached it. By default the whole process.
+        reference : optional
+            By default the group with the highest rate, of those with 10 rows and 2% of them all.
+        prob : float
+            The probability inside the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By group: ``n``, ``passed``, ``rate`` and ``ratio`` with their ``_lower`` and ``_upper``
+            ends, and whether it is the ``reference``.
+        """
+        from selbias.analysis.subgroups import impact_ratios
+
+        return impact_ratios(
+            self._setup, group, x=x, cutoff=cutoff, stage=stage, reference=reference, prob=prob
+        )
+
+    def expectancy(self, x: str, y: str, *, bands: Any = 5, success: float | None = None) -> Result:
+        """Estimate the mean of `y` in each band of `x`, if everyone in it were selected.
+
+        Parameters
+        ----------
+        x, y : str
+        bands : int or list of float
+            A number of about equal bands of the population, or the cut scores between bands.
+        success : float, optional
+            Estimate the share with `y` at or above this instead.
+        """
+        from selbias.analysis.expectancy import expectancy
+
+        return expectancy(self._setup.analysis([x], [y]), bands, success)
+
+    def report(
+        self,
+        x: str,
+        y: str,
+        *,
+        path: str | PathLike[str],
+        title: str | None = None,
+        reliability: float | None = None,
+        reliability_se: float = 0.0,
+        reliability_in: str = "selected",
+        over: Any = None,
+        group: str | None = None,
+        reference: Any = None,
+        cutoff: float | None = None,
+        bands: Any = 5,
+        success: float | None = None,
+        sd_x: float | None = None,
+        sd_y: float | None = None,
+        threshold: float = 0.0,
+        prob: float = 0.95,
+    ) -> Path:
+        """Write a validation report: one HTML file that holds no individual's row.
+
+        A section that cannot be computed, as after a failed graph check, says why.
+
+        Parameters
+        ----------
+        x, y : str
+        path : str or Path
+            Ends in ``.html``. A file already there is replaced once the new one is complete.
+        title : str, optional
+        reliability, reliability_se, reliability_in
+            As for `operational_validity`.
+        over
+            As for `incremental_validity`.
+        group, reference, cutoff
+            As for `impact_ratios`, `subgroup_differences` and `differential_prediction`.
+        bands, success
+            As for `expectancy`.
+        sd_x, sd_y, threshold, prob
+            As for `compare` and `sensitivity`.
+
+        Returns
+        -------
+        pathlib.Path
+            The file that was written.
+        """
+        from selbias.analysis.report.assembly import write_report
+        from selbias.analysis.report.request import Request
+        from selbias.analysis.validity import Reliability
+
+        given = None
+        if reliability is not None or reliability_se:
+            given = Reliability(reliability, reliability_se, reliability_in)
+        request = Request(
+            setup=self._setup,
+            x=x,
+            y=y,
+            reliability=given,
+            over=as_names(over),
+            group=group,
+            reference=reference,
+            cutoff=cutoff,
+            bands=bands,
+            success=success,
+            sd_x=sd_x,
+            sd_y=sd_y,
+            threshold=threshold,
+            prob=prob,
+        )
+        return write_report(request, path, title)
 
     def __repr__(self) -> str:
         table = self._setup.table

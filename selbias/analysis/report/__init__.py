@@ -1,0 +1,1 @@
+"""The validation report: what it asks of a study, and how it words the answers."""

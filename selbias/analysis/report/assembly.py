@@ -1,0 +1,61 @@
+"""The report's sections in their order, and the checks made before any is computed."""
+
+from datetime import date
+from os import PathLike
+from pathlib import Path
+
+from selbias.analysis.checks import require_between
+from selbias.analysis.report import account, findings, scrutiny
+from selbias.analysis.report.request import Request, attempt
+from selbias.errors import DataError
+from selbias.progress import progress
+from selbias.results.document import write_document
+from selbias.results.writing import destination
+
+SECTIONS = {
+    "Summary": account.summary,
+    "Data and selection": account.data,
+    "Assumptions": account.assumptions,
+    "Estimates": findings.estimates,
+    "Expected outcome by band": findings.bands,
+    "Groups": findings.groups,
+    "Comparison of corrections": scrutiny.comparison,
+    "Diagnostics": scrutiny.diagnostics,
+    "Sensitivity": scrutiny.sensitivity,
+    "Methods": account.methods,
+}
+
+
+def write_report(request: Request, path: str | PathLike[str], title: str | None) -> Path:
+    """Write the report. A mistake in the call is raised; a limit of the data is reported."""
+    if destination(path).suffix.lower() not in (".html", ".htm"):
+        raise DataError(
+            f"The report is a web page, so its name must end in .html; got {str(path)!r}."
+        )
+    _check(request)
+    sections = {
+        heading: attempt(request, section)
+        for heading, section in progress(SECTIONS.items(), "Writing the report")
+    }
+    return write_document(
+        path,
+        title or f"Validation report: {request.x} as a predictor of {request.y}",
+        f"Written by selbias on {date.today().isoformat()}. It holds no individual's record.",
+        sections,
+    )
+
+
+def _check(request: Request) -> None:
+    require_between("prob", request.prob, 0, 1)
+    require_between("threshold", request.threshold, -1, 1)
+    for option in ("sd_x", "sd_y", "cutoff", "success"):
+        if (value := getattr(request, option)) is not None:
+            require_between(option, value, *[0] * option.startswith("sd"))
+    for name in request.over:
+        request.setup.table.series(name)
+    if request.group is not None:
+        request.setup.table.series(request.group)
+    elif request.cutoff is not None or request.reference is not None:
+        raise DataError("cutoff= and reference= compare groups. Add group=.")
+    # Reading these raises any fault in the two columns, the controls or the graph's names.
+    _ = request.observed, request.refusal or request.corrected

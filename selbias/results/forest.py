@@ -1,0 +1,54 @@
+"""Dot-and-interval plots of tables: the corrections side by side, and outcomes by score band."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from selbias import style
+from selbias.results.plots.estimate import finish, headroom, label_rows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def plot_comparison(table: pd.DataFrame, title: str, prob: float, ax: "Axes | None") -> "Axes":
+    """Draw each correction's interval; a hollow dot marks an assumption that the graph rejects."""
+    ax = style.axes(ax, size=(6.4, 4.2))
+    for at, (label, row) in enumerate(table.iterrows()):
+        if np.isnan(row["estimate"]):
+            place = ax.get_yaxis_transform()
+            ax.text(0.02, at, "not computed", transform=place, va="center", color=style.NEUTRAL)
+            continue
+        colour = {"Uncorrected": style.UNCORRECTED, "Default": style.CORRECTED}.get(
+            label, style.INK
+        )
+        fill = "white" if row["graph"] == "not supported" else colour
+        marker = "X" if row["diagnostics"] == "unreliable" else "o"
+        ax.hlines(at, row["lower"], row["upper"], color=colour, linewidth=2)
+        ax.plot(row["estimate"], at, marker, color=colour, markerfacecolor=fill, markersize=7)
+    if np.isfinite(default := table["estimate"].iloc[-1]):
+        ax.vlines(default, -0.4, len(table), color=style.CORRECTED, linewidth=0.8, linestyle=":")
+    ax.plot([], [], "o-", color=style.INK, label=f"estimate, {100 * prob:g}% interval")
+    shown = table.dropna(subset="estimate")
+    if (shown["graph"] == "not supported").any():
+        ax.plot([], [], "o", color=style.INK, mfc="white", label="not supported by the graph")
+    if (shown["diagnostics"] == "unreliable").any():
+        ax.plot([], [], "X", color=style.INK, label="fails its diagnostics")
+    label_rows(ax, list(table.index))
+    ax.set_xlabel("correlation")
+    return finish(ax, title)
+
+
+def plot_bands(table: pd.DataFrame, outcome: str, prob: float, ax: "Axes") -> "Axes":
+    """Draw a result's summary by band, with the bands along the horizontal axis."""
+    ax, places = style.axes(ax), np.arange(len(table))
+    label = f"everyone in the band, {100 * prob:g}% interval"
+    ax.vlines(places, table["lower"], table["upper"], color=style.CORRECTED, linewidth=2)
+    ax.plot(places, table["estimate"], "o", color=style.CORRECTED, label=label)
+    ax.plot(places + 0.12, table["uncorrected"], "D", color=style.UNCORRECTED, label="the selected")
+    ax.set_xticks(places, table.index, fontsize="small", rotation=45 * (len(table) > 6))
+    ax.set(xlabel=style.plain(table.index.name), ylabel=style.plain(outcome))
+    ax.set_xlim(-0.5, len(table) - 0.5)
+    headroom(ax)
+    return finish(ax, f"Expected {outcome} by band")

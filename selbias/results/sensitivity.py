@@ -1,0 +1,191 @@
+"""How a corrected correlation moves if selection also depended on the outcome."""
+
+import textwrap
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from selbias import style
+from selbias.results import display
+from selbias.results.plots.estimate import finish, headroom
+from selbias.results.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+TOGETHER = "(all that was measured)"
+_MOST_BENCHMARKS = 3
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Sensitivity:
+    """A correlation at several strengths of selection on the outcome.
+
+    A strength is an odds ratio: of two people alike in the controls, the one whose outcome is one
+    SD higher has that many times the odds of selection. At 1 the controls are enough.
+
+    Attributes
+    ----------
+    baseline : Result
+        The correlation at an odds ratio of 1.
+    outcome : str
+    outcome_sd : float
+        The outcome's SD among the selected, which is the unit of the odds ratios.
+    stage : str or None
+        The hurdle that depends on the outcome. None outside a pool, where the sample counts as a
+        small part of its population, so that odds are chances.
+    table : pandas.DataFrame
+        By odds ratio: ``estimate``, ``lower``, ``upper``, the effective number ``ess`` of selected
+        rows that the strength leaves, and whether that is enough to be ``reliable``.
+    benchmarks : pandas.Series
+        Each control's strength on the same scale, stated as 1 or more.
+    threshold, prob : float
+        The correlation to stay clear of, and the probability inside the intervals.
+    tipping_point, interval_tipping_point : float or None
+        The odds ratio nearest to 1 at which the estimate, or its interval, reaches the threshold.
+        None if there is none within `searched`.
+    searched : tuple of float
+        The range of odds ratios that the data can speak for, at most 0.1 to 10.
+    """
+
+    baseline: Result
+    outcome: str
+    outcome_sd: float
+    stage: str | None
+    table: pd.DataFrame
+    benchmarks: pd.Series
+    threshold: float
+    prob: float
+    tipping_point: float | None
+    interval_tipping_point: float | None
+    searched: tuple[float, float]
+
+    def sentences(self) -> list[str]:
+        """Return the scale, the tipping points and the benchmark in plain words."""
+        event = f"passing {self.stage!r}" if self.stage else "being in the sample"
+        lines = [
+            f"Of two people alike in the controls, the one who is higher on {self.outcome!r} by "
+            f"one SD of the selected ({self.outcome_sd:.3g}) has the odds of {event} multiplied by "
+            "the odds ratio. The correction assumes 1.",
+            self._reaches("The estimate", self.tipping_point),
+            self._reaches(f"The {100 * self.prob:g}% interval", self.interval_tipping_point),
+        ]
+        if len(strongest := self._single_controls()):
+            name = strongest.index[0]
+            what = (
+                "all that was measured" if name == TOGETHER else f"the strongest control, {name!r},"
+            )
+            ratio = strongest.iloc[0]
+            lines.append(
+                f"For comparison, {what} has an odds ratio of {ratio:.2f} per SD, which in the "
+                f"opposite direction is {1 / ratio:.2f}."
+            )
+        lines.append(
+            "The odds ratio is taken to be the same for everyone. One that differed between low "
+            "and high scorers could move the correlation further."
+        )
+        if not self.table["reliable"].all():
+            lines.append(
+                "At strengths marked as not reliable, too few of the selected resemble those who "
+                "were not, and the true change may be larger than shown."
+            )
+        return lines
+
+    @property
+    def conclusion(self) -> str:
+        """What it would take to bring the interval to the threshold, in one sentence."""
+        at, goal, (low, high) = self.interval_tipping_point, f"{self.threshold:g}", self.searched
+        if at == 1:
+            return f"The interval already includes {goal}."
+        each = f"each SD more of {self.outcome!r}"
+        if at is None:
+            return (
+                f"The interval would stay clear of {goal} even if {each} had multiplied the odds "
+                f"of selection by anything from {low:.2g} to {high:g}, beyond what was recorded."
+            )
+        return (
+            f"The interval would reach {goal} if {each} had {'multiplied' if at > 1 else 'divided'} "
+            f"the odds of selection by {max(at, 1 / at):.1f}, beyond what was recorded."
+        )
+
+    def summary(self) -> pd.DataFrame:
+        """Return a copy of `table`."""
+        return self.table.copy()
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the correlation against the odds ratio, with benchmarks and the tipping point."""
+        ax, table = style.axes(ax, size=(6.4, 4.2)), self.table
+        sound = table.where(table["reliable"])
+        ax.fill_between(
+            table.index, table["lower"], table["upper"], color=style.CORRECTED, alpha=0.15, lw=0
+        )
+        ax.plot(table["estimate"], ":", color=style.CORRECTED)
+        label = f"corrected, {100 * self.prob:g}% interval"
+        ax.plot(sound["estimate"].astype(float), color=style.CORRECTED, linewidth=2, label=label)
+        ax.plot(1, self.baseline.estimate, "o", color=style.CORRECTED, label="as assumed")
+        ax.axhline(self.baseline.uncorrected, color=style.UNCORRECTED, ls="--", label="uncorrected")
+        ax.axhline(self.threshold, color=style.INK, linewidth=0.8)
+        if self.tipping_point is not None:
+            label = f"tipping point: {self.tipping_point:.2f}"
+            ax.plot(self.tipping_point, self.threshold, "X", color=style.FAILURE, ms=9, label=label)
+        ax.set_xscale("log")
+        low, high = ax.get_xlim()
+        for name, ratio in self._single_controls().head(_MOST_BENCHMARKS).items():
+            if ratio < 1.1:
+                continue
+            text = style.plain(f"as strong as {textwrap.shorten(str(name), 30, placeholder='…')}")
+            for at in (at for at in (ratio, 1 / ratio) if low < at < high):
+                ax.axvline(at, ymax=0.8, color=style.NEUTRAL, linewidth=0.8, linestyle=":")
+                # Each label stands at the end of its line that the curve leaves free.
+                top = np.interp(at, table.index, table["estimate"]) < np.mean(ax.get_ylim())
+                ax.text(
+                    at, 0.79 if top else 0.08, text, transform=ax.get_xaxis_transform(), rotation=90,
+                    ha="right", va="top" if top else "bottom", fontsize="x-small", color=style.INK,
+                )  # fmt: skip
+        ticks = [t for t in (0.01, 0.03, 0.1, 0.25, 0.5, 1, 2, 4, 10, 30, 100) if low <= t <= high]
+        ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        ax.set_xticks([], minor=True)
+        ax.set(
+            xlabel=style.plain(
+                f"odds ratio of selection per SD of {self.outcome}, given the controls"
+            ),
+            ylabel="population correlation",
+        )
+        headroom(ax)
+        return finish(ax, self._title())
+
+    def _title(self) -> str:
+        return f"{self.baseline.title}, if selection also depended on {self.outcome}"
+
+    def _single_controls(self) -> pd.Series:
+        single = self.benchmarks.drop(TOGETHER, errors="ignore")
+        return single if len(single) else self.benchmarks
+
+    def _reaches(self, what: str, at: float | None) -> str:
+        goal, (low, high) = f"{self.threshold:g}", self.searched
+        if at is None:
+            return f"{what} does not reach {goal} at any odds ratio from {low:.2g} to {high:g}."
+        if at == 1:
+            return f"{what} already reaches {goal} at an odds ratio of 1."
+        favoured = "higher" if at > 1 else "lower"
+        return (
+            f"{what} reaches {goal} at an odds ratio of {at:.2f}, where selection favours "
+            f"{favoured} values of {self.outcome!r}."
+        )
+
+    def _rounded(self) -> pd.DataFrame:
+        table = self.table.round(3).assign(ess=self.table["ess"].round().astype(int))
+        return table.rename(index=lambda ratio: f"{ratio:.3g}")
+
+    def __repr__(self) -> str:
+        words = textwrap.fill(" ".join(self.sentences()), display.WIDTH)
+        return f"{self._title()}\n{self._rounded().to_string()}\n\n{words}"
+
+    def _repr_html_(self) -> str:
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{escape(self._title())}</strong>'
+            f"</p>{self._rounded().to_html(border=0)}<p>{escape(' '.join(self.sentences()))}</p></div>"
+        )
