@@ -10,7 +10,7 @@ from selbias.errors import DataError
 from selbias.graph import SelectionGraph, load_graph
 
 # Each measure's correlation with ability, which is all that they share.
-_LOADINGS = {"score": 0.8, "interview": 0.6, "performance": 0.7}
+_LOADINGS = {"score": 0.75, "interview": 0.8, "performance": 0.8}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,7 +53,7 @@ def hiring_example(*, n: int = 5_000, seed: int | None = 0) -> Example:
         loading * ability + np.sqrt(1 - loading**2) * rng.normal(size=n)
         for loading in _LOADINGS.values()
     )
-    hired = rng.logistic(size=n) < -1.3 + 1.4 * score + 0.8 * interview
+    hired = rng.logistic(size=n) < -1.2 + 1.0 * score + 0.9 * interview
     data = pd.DataFrame(
         {
             "site": rng.choice(["north", "south", "west"], size=n, p=[0.5, 0.3, 0.2]),

@@ -14,7 +14,7 @@ from selbias.errors import NotRecoverableError, OverlapError, SelbiasError
 _OPTION = re.compile(
     r"\b(selected|controls|propensity|graph|weighting|stabilize|estimator|target|cluster|draws"
     r"|seed|by|family|reliability|sample_weights|population_weights|population|selection|terms"
-    r"|sheet|separator|decimal|encoding)=(\[[^\]]*\]|'[^']*'|\"[^\"]*\")?"
+    r"|given|group|over|sheet|separator|decimal|encoding)=(\[[^\]]*\]|'[^']*'|\"[^\"]*\")?"
 )
 
 

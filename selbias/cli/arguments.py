@@ -88,8 +88,10 @@ def _correct(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a CSV, TSV, Excel, Parquet or SPSS file")
 
     add = parser.add_argument_group("what to estimate").add_argument
-    add("--x", type=str.strip, metavar="NAME", help="the predictor, for its correlation with --y")
+    add("--x", **_NAMES, help="the predictor, for its correlation with --y; several give a matrix")
     add("--y", type=str.strip, metavar="NAME", help="the outcome; alone, for its mean")
+    add("--given", **_NAMES, help="columns to hold constant, for a partial correlation")
+    add("--method", choices=["pearson", "spearman"], help="the kind of correlation")
     add("--formula", help="a regression, such as 'performance ~ score + site'")
     add("--family", choices=["gaussian", "binomial"], help="binomial for a logistic regression")
     add("--by", type=str.strip, metavar="NAME", help="estimate within each group of this column")
@@ -114,7 +116,7 @@ def _correct(parser: argparse.ArgumentParser) -> None:
     add("--sample-weights", metavar="NAME", help="a column of design weights in DATA")
     add("--population-weights", metavar="NAME", help="the same, in the reference sample")
     add("--draws", type=int, metavar="N", help="the number of posterior draws")
-    add("--seed", type=int, metavar="N", help="the same seed gives the same result")
+    add("--seed", type=int, metavar="N", help="the seed of the draws (default: 0)")
 
     add = parser.add_argument_group("reading the files").add_argument
     add("--categorical", **_NAMES, help="columns whose numbers only name categories")
@@ -127,10 +129,16 @@ def _correct(parser: argparse.ArgumentParser) -> None:
     add("--prob", type=_probability, default=0.95, metavar="P", help="interval (default: 0.95)")
     add("--json", action="store_true", help="print one JSON object")
     add("--diagnostics", action="store_true", help="print every diagnostic figure as well")
-    add("--report", metavar="FILE", help="write the validation report of --x and --y, as HTML")
-    add("--reliability", type=float, metavar="R", help="the outcome's reliability, for the report")
     add("--plot", metavar="FILE", help="save the result's plots as .png, .svg or .pdf")
     add("--save", metavar="FILE", help="save the result as netCDF, for selbias.load_result")
+
+    add = parser.add_argument_group("the validation report").add_argument
+    add("--report", metavar="FILE", help="write a report on --x and --y, as one HTML file")
+    add("--title", help="its heading")
+    add("--reliability", type=float, metavar="R", help="the outcome's, among the selected")
+    add("--reliability-se", type=float, metavar="SE", help="the standard error of that")
+    add("--over", **_NAMES, help="other predictors, for incremental validity")
+    add("--group", metavar="NAME", help="a column of groups, for differences and impact ratios")
 
 
 def _names(text: str) -> list[str]:

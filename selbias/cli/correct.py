@@ -20,6 +20,7 @@ _AS_GIVEN = (
     *("weighting", "stabilize", "estimator", "target", "cluster", "draws", "seed"),
     *("sample_weights", "population_weights"),
 )
+_OF_REPORT = ("title", "reliability", "reliability_se", "over", "group")
 
 
 def run(args: Namespace) -> int:
@@ -43,7 +44,8 @@ def run(args: Namespace) -> int:
             save_figure(overview(result, args.prob), args.plot)
     if args.report:
         with writing("the report", args.report):
-            study.report(args.x, args.y, path=args.report, **_given(args, "reliability"))
+            options = _given(args, "prob", *_OF_REPORT)
+            study.report(args.x[0], args.y, path=args.report, **options)
     return 0
 
 
@@ -59,14 +61,16 @@ def _graph(args: Namespace) -> Any:
     if not (args.selected or args.population_file or args.margins):
         args.selected = list(graph.stages)
     if not (args.x or args.y or args.formula) and len(graph.x) == len(graph.y) == 1:
-        args.x, args.y = graph.x[0], graph.y[0]
+        args.x, args.y = list(graph.x), graph.y[0]
     return graph
 
 
 def _check_question(args: Namespace) -> None:
     """Refuse, before any file is read, flags that are missing or would be ignored."""
     sources = sum(map(bool, (args.selected, args.population_file, args.margins)))
-    explained = args.controls or args.graph or args.propensity or args.margins
+    weighted = args.propensity or (args.sample_weights and not sources)
+    explained = args.controls or args.graph or args.margins or weighted
+    stray = next(iter(_given(args, *_OF_REPORT)), "").replace("_", "-")
     for wrong, message in (
         (
             not (args.y or args.formula),
@@ -75,10 +79,14 @@ def _check_question(args: Namespace) -> None:
         ),
         (args.formula and (args.x or args.y), "Give --formula, or --x and --y, but not both."),
         (args.family and not args.formula, "--family applies to a regression. Add --formula."),
-        (args.report and not args.x, "--report describes a correlation. Give --x and --y."),
-        (args.reliability is not None and not args.report, "--reliability needs --report."),
+        ((args.given or args.method) and not args.x, "--given and --method need --x and --y."),
+        (stray and not args.report, f"--{stray} applies to the report. Add --report FILE."),
         (
-            sources != 1,
+            args.report and (len(args.x or ()) != 1 or args.given or args.method == "spearman"),
+            "--report describes one Pearson correlation. Give one --x and --y, without --given.",
+        ),
+        (
+            sources > 1 or not (sources or weighted),
             "Say who the population is, with just one of --selected (if the file holds the "
             "unselected too), --population-file and --margins.",
         ),
@@ -116,8 +124,16 @@ def _controls(args: Namespace) -> Any:
 
 def _columns(args: Namespace) -> list[str]:
     """Return every column that the flags name."""
-    names = [args.x, args.y, args.by, args.cluster, args.sample_weights, args.population_weights]
-    for several in (args.selected, args.propensity, args.categorical, *(args.controls or ())):
+    names = [
+        args.y,
+        args.by,
+        args.group,
+        args.cluster,
+        args.sample_weights,
+        args.population_weights,
+    ]
+    lists = (args.x, args.given, args.over, args.selected, args.propensity, args.categorical)
+    for several in (*lists, *(args.controls or ())):
         names += several or ()
     if args.formula:
         from selbias.data.formulas import parse_regression
@@ -157,7 +173,10 @@ def _estimate(study: Study, args: Namespace) -> Result:
     if args.formula:
         return study.regression(args.formula, **_given(args, "by", "family"))
     if args.x:
-        return study.correlation(args.x, args.y, **_given(args, "by"))
+        options = _given(args, "by", "given", "method")
+        if len(args.x) > 1:
+            return study.correlation_matrix(args.x, args.y, **options)
+        return study.correlation(args.x[0], args.y, **options)
     return study.mean(args.y, **_given(args, "by"))
 
 

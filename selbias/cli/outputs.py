@@ -12,7 +12,7 @@ from selbias.results.writing import destination, replacing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PICTURES = (".png", ".svg", ".pdf")
+_ENDINGS = {"--plot": (".png", ".svg", ".pdf"), "--report": (".html", ".htm"), "--data": (".csv",)}
 
 
 def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | None] = ()) -> None:
@@ -25,8 +25,9 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | None
         for other, use in taken.items():
             if target == other or (target.exists() and other.exists() and target.samefile(other)):
                 raise DataError(f"{flag} {name} would overwrite {use}. Choose another name.")
-        if flag == "--plot" and Path(name).suffix.lower() not in _PICTURES:
-            raise DataError(f"--plot needs a name that ends in .png, .svg or .pdf; got {name!r}.")
+        if flag in _ENDINGS and Path(name).suffix.lower() not in _ENDINGS[flag]:
+            endings = " or ".join(_ENDINGS[flag])
+            raise DataError(f"{flag} needs a name that ends in {endings}; got {name!r}.")
         taken[target] = f"the file of {flag}"
 
 

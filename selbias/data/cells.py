@@ -1,19 +1,32 @@
 """Cells as people type them, turned into numbers, dates, truth values or tidy labels."""
 
+import logging
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from selbias.errors import DataError
+from selbias.errors import DataError, listing
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "."]
 _CURRENCY = "[$€£¥₹]"
 _SPACES = "[ \u00a0\u202f\u2009'’]"
-_ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
+_DAYS = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
+    *("%d/%m/%y", "%m/%d/%y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y"),
+    "%B %d, %Y",
+)
+_TIMES = ("", " %H:%M", " %H:%M:%S", "T%H:%M:%S", " %H:%M:%S.%f")
+# Among more labels than this, two that differ only in case may well be two IDs.
+_MOST_RESPELT_LABELS = 100
 _MOST_NUMBERED_LABELS = 10
 _OTHER_MARK = {".": ",", ",": "."}
+
+log = logging.getLogger("selbias")
 
 
 def _number_pattern(decimal: str) -> str:
@@ -36,7 +49,7 @@ class _TextColumn:
     def __init__(self, series: pd.Series) -> None:
         self.series = series
         self.codes, distinct = pd.factorize(series)
-        text = pd.Series(distinct).astype(str).str.strip()
+        text = pd.Series(distinct).astype(str).str.strip().str.normalize("NFC")
         absent = text.str.lower().isin(_MISSING)
         # Among codes such as EU and APAC, NA is a place.
         if not absent.all() and text[~absent].str.fullmatch("[A-Z]{2,5}").all():
@@ -88,11 +101,31 @@ class _TextColumn:
         known = self.text.dropna()
         if known.str.lower().isin(["true", "false"]).all():
             return self.text.str.lower().map({"true": True, "false": False}).astype("boolean")
-        if known.str.fullmatch(_ISO_DATE).all():
-            dates = pd.to_datetime(self.text, format="ISO8601", errors="coerce")
-            return dates if dates.count() == len(known) else self.text
+        if readings := _as_dates(self.text):
+            if all(reading.equals(readings[0]) for reading in readings):
+                return readings[0]
+            log.warning(
+                f"Column {self.series.name!r} was read as labels, since {known.iloc[0]!r} could have "
+                "its day or its month first. For dates, write them like 2024-01-31."
+            )
         self._refuse_strays(known)
-        return self.text
+        return self._one_spelling(known)
+
+    def _one_spelling(self, known: pd.Series) -> pd.Series:
+        """Join labels that differ only in case, spacing or a full stop, under the commonest."""
+        keys = known.str.normalize("NFKC").str.casefold().str.replace(r"\s+", " ", regex=True)
+        keys = keys.str.removesuffix(".")
+        if keys.nunique() > _MOST_RESPELT_LABELS:
+            return self.text
+        counts = np.bincount(self.codes + 1)[known.index + 1]
+        ranked = known.iloc[np.lexsort((known.to_numpy(str), -counts))]
+        spelt = ranked.groupby(keys).transform("first")
+        if (changed := spelt != ranked).any():
+            log.warning(
+                f"In column {self.series.name!r}, {listing(ranked[changed], most=4)} was read as "
+                f"{listing(spelt[changed], most=4)}."
+            )
+        return spelt.reindex(self.text.index)
 
     def _refuse_strays(self, known: pd.Series) -> None:
         """Stop at measurements in a local spelling with a few odd cells: they are no labels."""
@@ -107,6 +140,16 @@ class _TextColumn:
 
     def _row(self, code: int) -> int:
         return self.series.index[np.argmax(self.codes == code)]
+
+
+def _as_dates(text: pd.Series) -> list[pd.Series]:
+    """Return the column as dates, under each common layout that fits all of it."""
+    first, readings = text.dropna().iloc[0], []
+    for layout in map("".join, product(_DAYS, _TIMES)):
+        with suppress(ValueError):
+            datetime.strptime(first, layout)
+            readings.append(pd.to_datetime(text, format=layout))
+    return readings
 
 
 def _without_units(text: pd.Series, *, mixed: bool) -> tuple[pd.Series, int]:

@@ -16,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 
 from selbias.data import layout
-from selbias.data.cells import has_decimal_comma, read_cells
+from selbias.data.cells import has_decimal_comma, log, read_cells
 from selbias.errors import DataError, listing, suggestion
 
 _HEAD = 200
@@ -138,7 +138,10 @@ def _read_text(content: io.BytesIO | gzip.GzipFile, options: _Options) -> pd.Dat
 def _parse_text(text: io.TextIOWrapper, options: _Options) -> pd.DataFrame:
     lines = [line.removeprefix("\ufeff") for line in islice(text, _HEAD)]
     if any("\0" in line for line in lines):
-        raise UnicodeError
+        raise DataError(
+            "it holds NUL bytes, so it is damaged or is not plain text. If it is Excel's Unicode "
+            "Text, add encoding='utf-16-le'."
+        )
     separator = options.separator or layout.find_separator(lines)
     rows = layout.split(lines, separator)
     top = layout.find_header(rows, options.columns)
@@ -239,7 +242,7 @@ def _finish(
     table = table.loc[~blank.all(axis=1), kept].set_axis([names[at] for at in kept], axis=1)
     if table.empty:
         return table
-    _refuse_totals(table)
+    table = _without_footer(table)
     used = [at for at, name in enumerate(table) if name in options.columns or not options.columns]
     columns = [table.iloc[:, at] for at in used]
     for at, cells in zip(
@@ -249,12 +252,26 @@ def _finish(
     return table
 
 
-def _refuse_totals(table: pd.DataFrame) -> None:
+def _without_footer(table: pd.DataFrame) -> pd.DataFrame:
+    """Leave out lone remarks under the table, and refuse a row of totals."""
+    while table.shape[1] > 2 < len(table) and table.iloc[-1, 1:].isna().all():
+        remark = table.iloc[-1, 0]
+        if (
+            not isinstance(remark, str)
+            or remark.isdigit()
+            or (table.iloc[:, 0] == remark).sum() > 1
+        ):
+            break
+        log.warning(
+            f"Row {table.index[-1]} holds only the remark {remark!r:.60}, and was left out."
+        )
+        table = table.iloc[:-1]
     for number, row in table.tail(3).iterrows():
         at = int(row.notna().argmax())
         word = row.iloc[at]
         if _TOTAL.fullmatch(str(word)) and (table.iloc[:, at] == word).sum() == 1:
             raise DataError(f"row {number} is a summary ({word!r}), not a person. Delete that row.")
+    return table
 
 
 def _whole_numbers(cells: pd.Series) -> pd.Series:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -15,7 +16,9 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 def tidy(name: Any) -> str:
     """Return a header cell without stray spaces and line breaks."""
-    return " ".join(str(name).replace("\ufeff", "").replace("\u200b", "").split())
+    return " ".join(
+        unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").replace("\u200b", "").split()
+    )
 
 
 def _folded(name: Any) -> str:

@@ -97,6 +97,22 @@ def test_percentages_dates_and_truth_values(read):
     assert table["hired"].tolist() == [True, False]
 
 
+@pytest.mark.parametrize("layout", ["%d/%m/%Y", "%m/%d/%Y %H:%M", "%d.%m.%Y", "%d %b %Y"])
+def test_dates_are_read_where_day_and_month_are_clear(read, layout):
+    days = pd.to_datetime(["2024-02-01", "2024-02-13"])
+    assert list(read("day,n\n" + ",1\n".join(days.strftime(layout)))["day"]) == list(days)
+
+
+def test_what_was_respelt_left_out_or_left_open_is_logged(read, caplog):
+    rows = "1,north,01/02/2024\n2,NORTH,01/03/2024\n3,north,\n4,Zu\u0308rich,\n5,Z\u00fcrich,\n"
+    table = read(f"n,site,day\n{rows}\nExported on Monday\n")
+    assert table["site"].tolist() == ["north"] * 3 + ["Z\u00fcrich"] * 2
+    assert table["n"].tolist() == [1, 2, 3, 4, 5]
+    assert table["day"][0] == "01/02/2024"
+    for words in ("'NORTH' was read as 'north'", "Row 8 holds only", "day or its month first"):
+        assert words in caplog.text
+
+
 def test_an_ambiguous_mark_needs_the_option(read):
     text = "pay;age\n1,234;30\n987;41\n"
     with pytest.raises(DataError, match=r"'pay' holds '1,234' in row 2.*decimal="):
