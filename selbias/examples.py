@@ -6,6 +6,7 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
+from selbias.data.table import MOST_ROWS
 from selbias.errors import DataError
 from selbias.graph import SelectionGraph, load_graph
 
@@ -43,8 +44,8 @@ def hiring_example(*, n: int = 5_000, seed: int | None = 0) -> Example:
     seed : int or None
         The same seed gives the same pool.
     """
-    if not isinstance(n, Integral) or n < 1:
-        raise DataError(f"n must be a whole number of applicants, 1 or more; got {n!r}.")
+    if not isinstance(n, Integral) or not 1 <= n <= MOST_ROWS:
+        raise DataError(f"n must be a whole number from 1 to {MOST_ROWS:,}; got {n!r}.")
     if seed is not None and (not isinstance(seed, Integral) or seed < 0):
         raise DataError(f"seed must be a whole number from 0 up; got {seed!r}.")
     rng = np.random.default_rng(seed)
