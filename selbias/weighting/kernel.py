@@ -96,8 +96,9 @@ class Space:
     ) -> tuple[float, float]:
         """Choose whichever of the bandwidth and the ridge is None, by each row's held-out loss.
 
-        Each walk goes from smooth to rough and stops when a step's gain is within the noise,
-        because a rough ratio can score well by luck where the sample has no rows to contradict it.
+        Each walk goes from smooth to rough and stops at the first step that gains nothing, and a
+        narrower kernel must gain a standard error, because a rough ratio can score well by luck
+        where the sample has no rows to contradict it.
         """
         if bandwidth is not None and ridge is not None:
             return bandwidth, ridge
@@ -105,7 +106,7 @@ class Space:
 
         def best_at(width: float) -> _Trial:
             path = losses(few, few.sides(width, rank), ridges)
-            return few._walk((_Trial(width, *step) for step in zip(ridges, path, strict=True)), 0.5)
+            return few._walk((_Trial(width, *step) for step in zip(ridges, path, strict=True)), 0.0)
 
         widths = [bandwidth] if bandwidth else [self.distance * times for times in _BANDWIDTHS]
         best = few._walk(map(best_at, widths), 1.0)

@@ -88,9 +88,11 @@ class ULSIF:
             inverse = solve_symmetric(hessian, np.eye(len(hessian)))
             fitted = sides.design.times(inverse @ sides.target)
             score = curvature * fitted - sides.population
-            fitted += held_out_shift(sides.design, inverse, curvature, score)
-            kept = np.maximum(fitted, 0)
-            yield curvature * kept**2 / 2 - sides.population * kept
+            held_out = fitted + held_out_shift(sides.design, inverse, curvature, score)
+            # A ratio earns nothing for soaring where no selected row could carry it.
+            ceiling = np.minimum(fitted, held_out)[sides.rows].max()
+            earned = sides.population * np.clip(held_out, 0, ceiling)
+            yield curvature * np.maximum(held_out, 0) ** 2 / 2 - earned
 
     def _mixture(self, sides: Sides) -> np.ndarray:
         return self.alpha * sides.population + (1 - self.alpha) * sides.sample

@@ -25,12 +25,14 @@ def test_closed_form_leave_one_out_equals_refitting(alpha, nested):
     sides = space.sides(1.0, 8)
     features = sides.design.times(np.eye(sides.design.width))
     mixture = alpha * sides.population + (1 - alpha) * sides.sample
-    expected = []
-    for row, own in enumerate(features):
-        rest = np.arange(45) != row
-        hessian = (features.T * mixture * rest) @ features + np.diag(space.penalty(sides, 0.5))
-        ratio = max(own @ np.linalg.solve(hessian, (sides.population * rest) @ features), 0)
-        expected.append(mixture[row] * ratio**2 / 2 - sides.population[row] * ratio)
+
+    def fit(rows):
+        hessian = (features.T * mixture * rows) @ features + np.diag(space.penalty(sides, 0.5))
+        return features @ np.linalg.solve(hessian, (sides.population * rows) @ features)
+
+    held_out = np.array([max(fit(np.arange(45) != row)[row], 0) for row in range(45)])
+    ceiling = np.minimum(held_out, fit(np.ones(45)))[:20].max()
+    expected = mixture * held_out**2 / 2 - sides.population * np.minimum(held_out, ceiling)
     losses = next(ULSIF(alpha=alpha).held_out_losses(space, sides, (0.5,)))
     assert losses == pytest.approx(expected)
 
