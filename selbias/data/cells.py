@@ -105,8 +105,8 @@ class _TextColumn:
             if all(reading.equals(readings[0]) for reading in readings):
                 return readings[0]
             log.warning(
-                f"Column {self.series.name!r} was read as labels, since {known.iloc[0]!r} could have "
-                "its day or its month first. For dates, write them like 2024-01-31."
+                f"Column {self.series.name!r} was read as labels, since {known.iloc[0]!r} could "
+                "have its day or its month first. For dates, write them like 2024-01-31."
             )
         self._refuse_strays(known)
         return self._one_spelling(known)

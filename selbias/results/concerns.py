@@ -48,11 +48,7 @@ def _overlap(figures: "Diagnostics") -> Iterator[Concern]:
             else "The result does not describe them."
         )
         where = "; ".join(region.rstrip(".") for region in regions)
-        yield Concern(
-            "overlap",
-            f"{figures.unsupported_share:.1%} of the population had no real chance of selection "
-            f"({where}). {effect}",
-        )
+        yield Concern("overlap", f"Some people had no real chance of selection ({where}). {effect}")
 
 
 def _size(figures: "Diagnostics") -> Iterator[Concern]:
@@ -97,7 +93,7 @@ def _tail(figures: "Diagnostics") -> Iterator[Concern]:
 
 
 def _balance(figures: "Diagnostics") -> Iterator[Concern]:
-    if figures.estimator == "model":
+    if figures.estimator in ("model", "unweighted"):
         return
     table = figures.balance
     off = table[table["imbalanced"].astype(bool)].reset_index()

@@ -51,7 +51,8 @@ class Diagnostics:
     calibration : Calibration or None
         The Brier score and calibration curve of held-out propensities, if there are any.
     estimator : str
-        The estimator whose needs the verdict has in mind; a result sets it to its own.
+        The estimator whose needs the verdict has in mind; a result sets it to its own. It is
+        ``"unweighted"`` where the estimate needs no balance, as with an odds ratio that survives.
     evidence : Evidence or None
         The rows behind the result. Pickling and saving keep every figure, and leave these out.
     """
@@ -94,8 +95,10 @@ class Diagnostics:
         return float(np.maximum(raw - evidence.weights, 0).sum() / raw.sum())
 
     @_measure
-    def unsupported_share(self, evidence: Evidence) -> float:
-        """The share of the population that had no real chance of selection."""
+    def unsupported_share(self, evidence: Evidence) -> float | None:
+        """The share of the population that had no real chance of selection, if it has rows."""
+        if not evidence.target.any():
+            return None
         return float(1 - np.prod([1 - stage.share for stage in evidence.overlap]))
 
     @_measure
@@ -166,6 +169,9 @@ class Diagnostics:
             "caution": "Use with caution.",
             "unreliable": "Do not rely on this result.",
         }[self.status]
+        if self.ok and self.ess is None and self.sampler is not None:
+            # These checks say nothing of whether the model that was sampled is right.
+            return "No problems found in the sampling."
         return " ".join([opening, *(concern.text for concern in self.concerns)])
 
     def summary(self) -> pd.Series:

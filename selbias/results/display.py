@@ -74,7 +74,7 @@ def _tables(result: "Result", prob: float) -> Iterator[tuple[str, pd.DataFrame]]
 def _facts(result: "Result") -> list[tuple[str, str]]:
     facts = list(wording.provenance(result.method).items())
     if (checks := result.diagnostics) is not None:
-        size = "" if checks.ess is None else f" Effective sample size: {checks.ess:,.0f}."
+        size = f" Effective sample size: {checks.ess:,.0f}." if wording.uses_weights(checks) else ""
         facts.append(("Diagnostics", checks.verdict + size))
     return facts + [("Note", note) for note in result.notes]
 

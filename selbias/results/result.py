@@ -12,6 +12,7 @@ import pandas as pd
 
 from selbias.errors import DataError
 from selbias.results import display, wording
+from selbias.weighting.supplied import Unweighted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -125,6 +126,8 @@ class Result:
         vars(self).update(frozen, parts=MappingProxyType(dict(self.parts)))
         # Which findings matter depends on the estimator.
         checks, estimator = self.diagnostics, self.method.estimator
+        if self.method.weighting == Unweighted.name and estimator == "weights":
+            estimator = "unweighted"
         if getattr(checks, "evidence", None) is not None and checks.estimator != estimator:
             vars(self)["diagnostics"] = replace(checks, estimator=estimator)
 

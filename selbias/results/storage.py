@@ -182,7 +182,9 @@ def _unpack(packed: Any, tree: xr.DataTree) -> Any:
         case ["trace", None]:
             return tree.drop_nodes(_GROUP)
         case ["trace", name]:
-            return xr.DataTree.from_dict(tree.children[_GROUP].children[name].to_dict(relative=True))
+            return xr.DataTree.from_dict(
+                tree.children[_GROUP].children[name].to_dict(relative=True)
+            )
         case ["record", "Diagnostics", state]:
             checks = Diagnostics()
             vars(checks).update(_unpack(state, tree))

@@ -51,10 +51,10 @@ def estimates(result: "Result", prob: float = 0.95) -> pd.DataFrame:
 
 def provenance(method: "Method") -> dict[str, str]:
     """Say how a result was obtained and what it takes on trust."""
-    how = [_ESTIMATORS.get(method.estimator, method.estimator)]
-    how += [f"{method.weighting} weights"] * bool(method.weighting)
+    how = [f"{str(method.weighting).removesuffix(' weights')} weights"] * bool(method.weighting)
     how += [f"stabilised by {method.stabilize}"] * bool(method.stabilize)
-    lines = {"Method": ", ".join(how)}
+    details = f" ({', '.join(how)})" if how else ""
+    lines = {"Method": _ESTIMATORS.get(method.estimator, method.estimator) + details}
     if method.n_selected:
         population = f"; {method.n_population:,} describe the population" * bool(
             method.n_population
@@ -75,20 +75,29 @@ def provenance(method: "Method") -> dict[str, str]:
     return lines
 
 
+def uses_weights(checks: "Diagnostics") -> bool:
+    """Return whether figures on weights say anything about the result."""
+    return checks.ess is not None and checks.estimator != "model"
+
+
 def figures(checks: "Diagnostics") -> dict[str, str]:
     """Return the diagnostic figures that apply, by their names in words."""
     lines = {}
-    if checks.ess is not None:
-        k, share = checks.pareto_k, checks.unsupported_share
+    if uses_weights(checks):
+        k = checks.pareto_k
         lines = {
             "Effective sample size": f"{checks.ess:,.0f} of {checks.n_selected:,} selected",
             "Largest weight": f"{checks.max_weight:.1f} times the mean",
             "Pareto k": "none: too few distinct weights" if math.isnan(k) else f"{k:z.2f}",
             "Weight truncated": f"{checks.truncated_share:.1%}",
-            "Overlap": f"{share:.1%} of the population is outside it" if share else "no gap found",
             **_balance(checks.balance),
-            "Largest influence": f"{checks.influential['influence'].abs().max():.2f} posterior SDs",
         }
+    if (share := checks.unsupported_share) is not None:
+        lines["Overlap"] = (
+            f"{share:.1%} of the population is outside it" if share else "no gap found"
+        )
+    if (rows := checks.influential) is not None:
+        lines["Largest influence"] = f"{rows['influence'].abs().max():.2f} posterior SDs"
     if checks.sampler is not None:
         lines["Sampler"] = str(checks.sampler)
     if (curve := checks.calibration) is not None:

@@ -65,7 +65,8 @@ def test_each_question_gives_what_python_gives(run, flags, ask):
     [
         ("pool.csv --graph hiring", POOL, {"selected": "hired", "graph": hiring_example().graph}),
         (
-            "pool.csv --selected hired --propensity p --estimator weights --stabilize psis --seed 4",
+            "pool.csv --selected hired --propensity p "
+            "--estimator weights --stabilize psis --seed 4",
             POOL,
             {"selected": "hired", "propensity": "p", "estimator": "weights"}
             | {"stabilize": "psis", "seed": 4},

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from scipy import stats
 from selbias.data.frames import Column
 from selbias.results import diagnostics
 from selbias.results.diagnostics import Diagnostics, diagnose
+from selbias.study import Study
 from selbias.weighting.calibration import Calibration
 from selbias.weighting.overlap import Overlap
 from selbias.weighting.sampler_health import SamplerHealth
@@ -100,7 +102,8 @@ def test_a_large_k_matters_only_among_unequal_weights(make_evidence):
 def test_a_gap_in_overlap_is_worded_for_the_estimator(make_evidence):
     gap = Overlap(supported=np.ones(1, dtype=bool), share=0.25, regions=("a below -1",))
     checks = diagnose(make_evidence(overlap=(gap,)))
-    assert "25.0% of the population" in checks.verdict
+    assert checks.unsupported_share == 0.25
+    assert "a below -1" in checks.verdict
     assert "does not describe them" in checks.verdict
     assert "model's form" in replace(checks, estimator="model").verdict
 
@@ -169,3 +172,14 @@ def test_balance_is_computed_only_when_read_and_then_once(make_evidence, monkeyp
     edited["smd_after"] = 9.0
     assert checks.balance["smd_after"].max() < 1
     assert len(calls) == 1
+
+
+def test_an_odds_ratio_that_survives_needs_no_balance():
+    rng = np.random.default_rng(0)
+    y = rng.random(3000) < 0.3
+    chosen = rng.random(3000) < np.where(y, 0.9, 0.2)
+    pool = pd.DataFrame({"x": rng.normal(y), "y": np.where(chosen, y, np.nan), "s": chosen})
+    study = Study(pool, selected="s", graph="dag { x -> y -> s }", draws=400)
+    checks = study.regression("y ~ x", family="binomial").diagnostics
+    assert checks.balance["smd_after"].max() > 0.2
+    assert checks.ok

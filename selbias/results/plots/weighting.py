@@ -1,12 +1,13 @@
 """Plots of what the weights did: overlap, balance, their sizes and their calibration."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from selbias import style
 from selbias.results.balance import LARGE_SMD
 from selbias.results.plots.estimate import finish, headroom, label_rows
+from selbias.results.wording import uses_weights
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,8 +32,8 @@ def overlap(result: "Result", ax: "Axes | None") -> "Axes":
             alpha=0.3,
             label="population",
         )
-        for side, colour, dashes in _SIDES:
-            ax.stairs(table[side], edges, color=colour, linestyle=dashes, linewidth=2, label=side)
+        for side, look, dashes, _ in _sides(result):
+            ax.stairs(table[side], edges, linestyle=dashes, linewidth=2, **look)
         ax.set(xlabel=name, ylabel="share")
         headroom(ax)
     else:
@@ -41,14 +42,22 @@ def overlap(result: "Result", ax: "Axes | None") -> "Axes":
         ax = style.axes(ax, size=(6.4, 2.2 + 0.25 * len(table)))
         rows = np.arange(len(table))
         ax.barh(rows, table["population"], color=style.NEUTRAL, alpha=0.3, label="population")
-        for (side, colour, _), marker in zip(_SIDES, "Do", strict=True):
-            ax.plot(table[side], rows, marker, color=colour, markersize=5, label=side)
+        for side, look, _, marker in _sides(result):
+            ax.plot(table[side], rows, marker, markersize=5, **look)
         label_rows(ax, list(table.index))
         ax.set(xlabel="share" + f" (the {_MOST_ROWS} largest levels)" * hidden, ylabel=name)
     return finish(ax, "Overlap between the selected and the population")
 
 
-_SIDES = (("selected", style.UNCORRECTED, "--"), ("weighted", style.CORRECTED, "-"))
+def _sides(result: "Result") -> list[tuple[str, dict[str, Any], str, str]]:
+    """Return the column, colour and label, dashes and marker of each series that has a meaning."""
+    checks = result.diagnostics
+    sides = [("selected", {"color": style.UNCORRECTED, "label": "selected"}, "--", "D")]
+    if uses_weights(checks):
+        capped = checks.estimator == "doubly_robust" and checks.truncated_share > 0.01
+        label = "weighted" + ", before the outcome model" * capped
+        sides.append(("weighted", {"color": style.CORRECTED, "label": label}, "-", "o"))
+    return sides
 
 
 def balance(result: "Result", ax: "Axes | None") -> "Axes":
@@ -61,8 +70,10 @@ def balance(result: "Result", ax: "Axes | None") -> "Axes":
     ax.fill_betweenx([-0.5, len(table)], -LARGE_SMD, LARGE_SMD, color=style.GOOD, alpha=0.12, lw=0)
     ax.vlines(0, -0.5, len(table), color=style.NEUTRAL, linewidth=0.8)
     ax.hlines(rows, table["smd_before"], table["smd_after"], color=style.NEUTRAL, linewidth=0.8)
-    ax.plot(table["smd_before"], rows, "D", color=style.UNCORRECTED, markersize=5, label="selected")
-    ax.plot(table["smd_after"], rows, "o", color=style.CORRECTED, markersize=5, label="weighted")
+    for (_, look, _, marker), side in zip(
+        _sides(result), ("smd_before", "smd_after"), strict=False
+    ):
+        ax.plot(table[side], rows, marker, markersize=5, **look)
     label_rows(ax, [f"{name} = {level}" if level else name for name, level in table.index])
     part = f" (the largest {len(table)} of {len(whole):,})" * (len(whole) > len(table))
     ax.set_xlabel(f"gap from the population's mean, in SDs{part}")
