@@ -1,8 +1,8 @@
 """Speed and weight error beside the peers, and KMM's time and memory at 100,000 rows a side.
 
 Run as ``python -m benchmarks.external_speed SCENARIOS --peers PYTHON --adapt PYTHON``, with one
-BLAS thread. The first interpreter needs skada, densratio and empirical-calibration; the second needs
-adapt and a NumPy that TensorFlow accepts. Both need pandas. Our times are those of
+BLAS thread. The first interpreter needs skada, densratio and empirical-calibration; the second
+needs adapt and a NumPy that TensorFlow accepts. Both need pandas. Our times are those of
 ``Study(...).weights()``, checks included. Weight error is the mean squared error of weights with a
 mean of 1, over the true weights' variance, so that no weighting scores 1.
 """

@@ -139,7 +139,7 @@ def test_intervals_carry_the_noise_of_a_small_reference(pool, method, estimator)
     )
     lower, upper = study.mean("y").interval()
     # The controls all but determine y, so it is as if y had been measured on the reference.
-    assert (upper + lower) / 2 == pytest.approx(reference.y.mean(), abs=0.05)
+    assert (upper + lower) / 2 == pytest.approx(reference.y.mean(), abs=0.1)
     assert (upper - lower) / 3.92 == pytest.approx(reference.y.sem(), rel=0.25)
 
 

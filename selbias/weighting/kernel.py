@@ -21,6 +21,7 @@ MOST_RANK = 3_000
 _CANDIDATES = 1_500
 _MOST_KERNEL_LEVELS = 24
 _TUNING_ROWS = 5_000
+_SELECTION_SHARE = 0.3
 # Multiples of the typical distance between rows, and ridges, each from smooth to rough.
 _BANDWIDTHS = (2.0, 1.0, 0.5, 0.25, 0.125)
 _RIDGES = tuple(4.0 ** np.arange(4, -7, -1))
@@ -54,7 +55,7 @@ class Space:
         parts = [_coordinates(c, standardize) for c in problem.controls if not _is_large(c)]
         points = np.column_stack(parts or [np.zeros(len(problem.selected))])
         points -= points.mean(axis=0)
-        return cls(problem, points)
+        return cls(problem, _stretched(points, problem.selected) if standardize else points)
 
     @cached_property
     def distance(self) -> float:
@@ -169,6 +170,14 @@ def held_out_shift(
     return score * spread / np.maximum(1 - curvature * spread, 1e-9)
 
 
+def smoothing_note(method: str, bandwidth: float, ridge: float) -> str:
+    return (
+        f"{method} smoothed the weights with a bandwidth of {bandwidth:.3g} and a ridge of "
+        f"{ridge:.3g}. An interval from weights alone leaves out the bias of that smoothing; the "
+        "doubly robust estimator corrects it."
+    )
+
+
 def check_options(bandwidth: Any, ridge: Any, rank: Any) -> None:
     """Refuse kernel options that make no sense."""
     if bandwidth is not None and not (
@@ -195,6 +204,21 @@ def _coordinates(column: Column, standardize: bool) -> np.ndarray:
         return 2.0 * codes
     scores = ndtri((np.cumsum(counts) - counts / 2) / len(codes))[codes]
     return scores / (scores.std() or 1)
+
+
+def _stretched(points: np.ndarray, selected: np.ndarray) -> np.ndarray:
+    """Give the direction in which selection moved the mean a fair share of the total variance.
+
+    Among many controls the kernel would otherwise spend its detail where the ratio is flat.
+    """
+    shift = points[selected].mean(axis=0)
+    if (size := np.linalg.norm(shift)) < 1e-8:
+        return points
+    along = points @ (shift / size)
+    lacking = (_SELECTION_SHARE * points.var(axis=0).sum() - along.var()) / (1 - _SELECTION_SHARE)
+    if lacking <= 0:
+        return points
+    return np.column_stack([points, along * np.sqrt(lacking / along.var())])
 
 
 def _evenly(count: int, most: int) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from selbias.errors import DataError
 from selbias.weighting.base import Problem, Weights
 from selbias.weighting.dual import Exponential, Sides, solve, solve_symmetric
-from selbias.weighting.kernel import Space, check_options, held_out_shift
+from selbias.weighting.kernel import Space, check_options, held_out_shift, smoothing_note
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ class KLIEP:
         solution = solve(sides, Exponential(), space.penalty(sides, ridge))
         if not solution.converged:
             raise DataError(f"KLIEP did not converge at ridge={ridge:g}. Use a larger ridge.")
-        note = f"KLIEP used a bandwidth of {bandwidth:.3g} and a ridge of {ridge:.3g}."
+        note = smoothing_note("KLIEP", bandwidth, ridge)
         return Weights(ratio=solution.ratio, influence=solution.influence, notes=(note,))
 
 

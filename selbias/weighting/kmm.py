@@ -12,7 +12,7 @@ import numpy as np
 from selbias.errors import DataError
 from selbias.weighting.base import Problem, Weights
 from selbias.weighting.dual import Clipped, Sides, Solution, solve
-from selbias.weighting.kernel import Space, check_options
+from selbias.weighting.kernel import Space, check_options, smoothing_note
 
 # The dual needs some ridge; this much changes the objective by less than a QP solver's tolerance.
 _LEAST_RIDGE = 1e-7
@@ -40,7 +40,8 @@ class KMM:
     rank : int
         The most landmarks. The kernel is exact if the sample has no more distinct rows than this.
     standardize : bool
-        Whether numeric controls are turned into normal scores first, or kept in their own units.
+        Whether numeric controls are turned into normal scores, and stretched along the direction of
+        selection. If not, the kernel sees them in their own units.
     """
 
     B: float = 1000.0
@@ -62,12 +63,13 @@ class KMM:
 
     def weigh(self, problem: Problem) -> Weights:
         space = Space.of(problem, self.name, standardize=self.standardize)
-        sides = space.sides(self.bandwidth or space.distance, self.rank)
+        bandwidth = self.bandwidth or space.distance
+        sides = space.sides(bandwidth, self.rank)
         solution = self._solve(space, sides, mean=None if self.eps else 1.0)
         mean = sides.sample[sides.rows] @ solution.ratio
         if self.eps and abs(mean - 1) > self.eps:
             solution = self._solve(space, sides, mean=1 + np.sign(mean - 1) * self.eps)
-        notes = []
+        notes = [smoothing_note("KMM", bandwidth, self.ridge)] if self.ridge else []
         if capped := np.count_nonzero(solution.ratio >= self.B):
             notes.append(
                 f"{capped:,} weight(s) reached the bound B = {self.B:g}, so some bias may remain."

@@ -16,7 +16,7 @@ import numpy as np
 from selbias.errors import DataError
 from selbias.weighting.base import Problem, Weights
 from selbias.weighting.dual import Sides, gram, share_derivative, solve_symmetric
-from selbias.weighting.kernel import Space, check_options, held_out_shift
+from selbias.weighting.kernel import Space, check_options, held_out_shift, smoothing_note
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,12 +70,9 @@ class ULSIF:
             result[rows] -= share_derivative(mass, on_sample)
             return result
 
-        notes = [f"uLSIF used a bandwidth of {bandwidth:.3g} and a ridge of {ridge:.3g}."]
+        notes = [smoothing_note("uLSIF", bandwidth, ridge)]
         if self.alpha:
-            notes.append(
-                f"Relative weights (alpha = {self.alpha:g}) correct only part of the bias, and an "
-                "interval from the weights alone does not allow for the rest."
-            )
+            notes.append(f"Relative weights (alpha={self.alpha:g}) correct only part of the bias.")
         return Weights(ratio=ratio, influence=influence, notes=tuple(notes))
 
     def held_out_losses(

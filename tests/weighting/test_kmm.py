@@ -39,7 +39,7 @@ def test_it_agrees_with_an_exact_quadratic_program(bound, eps, ridge):
     method = KMM(B=bound, eps=eps, bandwidth=1, ridge=ridge, standardize=False)
     weights = method.weigh(problem_of(sample, reference))
     assert weights.ratio == pytest.approx(exact.x, abs=2e-4)
-    assert bool(weights.notes) == (bound < 1000)
+    assert any("reached the bound" in note for note in weights.notes) == (bound < 1000)
 
 
 def test_a_low_rank_gives_nearly_the_weights_of_the_full_kernel():
