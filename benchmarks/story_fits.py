@@ -1,6 +1,6 @@
 """How often each story's fit covers the population correlation of its own simulated data.
 
-python -m benchmarks.story_fits [--datasets 100] [--applicants 1000] [--jobs 1]
+python -m benchmarks.story_fits [--datasets 100] [--applicants 1000] [--draws 1000] [--jobs 1]
 """
 
 import argparse
@@ -17,12 +17,13 @@ OUTPUT = Path(__file__).parent / "output"
 STORIES = ["Overfit", "WellFit", "LinearMAR", "MediatedSelection"]
 
 
-def one_fit(story: stories.Story, applicants: int, seed: int) -> dict[str, float]:
+def one_fit(story: stories.Story, applicants: int, draws: int, seed: int) -> dict[str, float]:
     """Fit what an employer would have: no true propensity, and outcomes for the hires alone."""
     data = story.simulate(applicants, seed=seed)
     truth = story.population_r(data.attrs["parameters"])
+    observed = story.observed(data).drop(columns="propensity")
     try:
-        result = story.fit(story.observed(data).drop(columns="propensity"), seed=seed + 10**6)
+        result = story.fit(observed, draws=draws, tune=min(draws, 400), seed=seed + 10**6)
     except SelbiasError:
         return {"seed": seed, "refused": 1, "covers_95": 0, "covers_80": 0}
     sampler = result.diagnostics.sampler
@@ -59,12 +60,16 @@ def main() -> None:
     parser.add_argument("--stories", nargs="+", choices=STORIES, default=STORIES)
     parser.add_argument("--datasets", type=int, default=100)
     parser.add_argument("--applicants", type=int, default=1000)
+    parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     OUTPUT.mkdir(exist_ok=True)
     for name in options.stories:
         story = getattr(stories, name)()
-        tasks = [delayed(one_fit)(story, options.applicants, k) for k in range(options.datasets)]
+        tasks = [
+            delayed(one_fit)(story, options.applicants, options.draws, k)
+            for k in range(options.datasets)
+        ]
         finished = Parallel(n_jobs=options.jobs, return_as="generator")(tasks)
         fits = pd.DataFrame(progress(finished, name, total=len(tasks)))
         fits.to_csv(OUTPUT / f"story_fits_{name}.csv", index=False)

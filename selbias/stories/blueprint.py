@@ -12,6 +12,7 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.variable import TensorConstant
 
 from selbias.errors import DataError, listing
 
@@ -32,7 +33,13 @@ class _Draw:
 
     def __init__(self, outputs: Sequence[Any], given: Mapping[str, Any]) -> None:
         self._names = list(given)
-        generators = [v for v in graph_inputs(outputs) if isinstance(v.type, RandomType)]
+        leaves = list(graph_inputs(outputs))
+        generators = [leaf for leaf in leaves if isinstance(leaf.type, RandomType)]
+        # PyTensor may lock a constant later, under views made of it here, and SciPy's samplers
+        # then refuse those views. Locking it first is harmless.
+        for leaf in leaves:
+            if isinstance(leaf, TensorConstant):
+                leaf.data.setflags(write=False)
         inputs = {variable: variable.type() for variable in [*given.values(), *generators]}
         self._streams = len(generators)
         self._function = numpy_function(list(inputs.values()), clone_replace(outputs, inputs))

@@ -62,9 +62,12 @@ class Trial:
 
 
 def _classical(case: str, needs: tuple[str, ...], trial: Trial, **changes: float) -> Correction:
-    sizes = {"n": len(trial.chosen), "n_population": len(trial.data)} if trial.intervals else {}
-    given: dict[str, Any] = {name: trial.summary[name] for name in ("r", *needs)} | sizes
-    return correct(case, prob=trial.prob, seed=trial.seed, **given | changes)
+    sizes: dict[str, float] = (
+        {"n": len(trial.chosen), "n_population": len(trial.data)} if trial.intervals else {}
+    )
+    given: dict[str, Any] = {name: trial.summary[name] for name in ("r", *needs)}
+    given |= sizes | changes
+    return correct(case, prob=trial.prob, seed=trial.seed, **given)
 
 
 # Textbooks, and R's psych, always take the positive root: even for a negative r in Case I, and even

@@ -74,10 +74,9 @@ def row_logp(blueprint: Blueprint, parameters: Values, seen: Values, grid: Grid)
             hidden[column.name] = grid.nodes
         else:
             value = pt.constant(_support(column).reshape(shape))
-            prior = _apply(pm.logp, column, value, values)
-            # Categorical's logp forgets that a prior which is the same for all rows broadcasts.
-            same_for_all = set(seen.values()).isdisjoint(ancestors([prior]))
-            terms.append(pt.specify_broadcastable(prior, -1) if same_for_all else prior)
+            # Categorical's logp cannot broadcast over rows, so it gets a value for each.
+            repeated = pt.broadcast_to(value, (*value.data.shape[:-1], values[blueprint.size]))
+            terms.append(_apply(pm.logp, column, repeated, values))
             hidden[column.name] = value.data.size
         values[column] = value
 
@@ -109,11 +108,11 @@ def _apply(function: Callable[..., Any], column: Any, at: Any, values: Mapping[A
             "another distribution."
         ) from None
     # The checks on parameters reduce over all rows, so they cannot be vectorised.
-    expression = rewrite_graph(
+    unchecked: Any = rewrite_graph(
         expression, include=(), custom_rewrite=in2out(local_remove_check_parameter)
     )
     filled = {blanks[variable]: value for variable, value in values.items()}
-    return vectorize_graph(expression, filled | {argument: at})
+    return vectorize_graph(unchecked, filled | {argument: at})
 
 
 def _support(column: Any) -> np.ndarray:

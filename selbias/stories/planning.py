@@ -100,10 +100,10 @@ def plan(
             f"width must lie between 0 and 2, and assurance between 0 and 1; got {width!r} and "
             f"{assurance!r}."
         )
+    options: dict[str, Any] = {"datasets": datasets, "prob": prob, "seed": seed, "n_jobs": n_jobs}
     tried: dict[int, dict[str, float]] = {}
     n = min(FIRST_SIZE, count("most", most))
     while n not in tried and len(tried) < MOST_ROUNDS:
-        options = {"datasets": datasets, "prob": prob, "seed": seed, "n_jobs": n_jobs}
         study = simulation_study(story, sizes=n, corrections={"planned": correction}, **options)
         runs = study.runs
         failures = runs["cause"][runs["cause"] != ""]

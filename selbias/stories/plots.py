@@ -35,7 +35,7 @@ def plot_pool(story: "Story", data: pd.DataFrame, ax: "Axes | None") -> "Axes":
 
 def lowess(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Local lines under tricube weights. There is no robustness step, since bias is a mean."""
-    at = np.linspace(*np.quantile(x, [0.005, 0.995]), LOWESS_POINTS)
+    at = np.linspace(np.quantile(x, 0.005), np.quantile(x, 0.995), LOWESS_POINTS)
     fitted = []
     for offset in x - at[:, None]:
         distance = np.abs(offset) / np.quantile(np.abs(offset), LOWESS_SPAN)

@@ -97,8 +97,8 @@ def predictive_check(result: Result, *, prob: float = 0.95) -> pd.DataFrame:
     """
     if "posterior_predictive" not in result.idata.children:
         raise DataError("A predictive check needs the result of a story's fit.")
-    observed = result.idata["observed_data"]["summary"].to_pandas()
-    replicates = result.idata["posterior_predictive"]["summary"][0].to_pandas()
+    observed = result.idata.observed_data.summary.to_pandas()
+    replicates = result.idata.posterior_predictive.summary[0].to_pandas()
     lower, upper = (replicates.quantile(end) for end in tails(prob))
     expected = replicates.mean()
     z = (observed - expected) / replicates.std()

@@ -102,7 +102,8 @@ def simulation_study(
     sizes : int or sequence of int
         Numbers of applicants.
     corrections : sequence of str, or mapping
-        Names from `PAPER_CORRECTIONS`, "PSIS", "Default" (a `Study`) and "Fit" (the story's own).
+        Names from `PAPER_CORRECTIONS`, "Case I positive root", "Case V positive root", "PSIS",
+        "Default" (a `Study`) and "Fit" (the story's own).
         Or a mapping from labels to a name, a dict of `Study` options, or a function of the
         observed table that returns a result, a number or ``(estimate, lower, upper)``.
     datasets : int

@@ -96,6 +96,17 @@ def test_a_story_without_a_formula_simulates_its_correlation(own_story):
     assert own_story.population_r({"validity": 0.6}) == pytest.approx(exact, abs=0.006)
 
 
+def test_simulation_survives_other_uses_of_the_model():
+    with pm.Model(coords={"applicant": range(3)}) as model:
+        score = pm.Normal("score", dims="applicant")
+        performance = pm.StudentT("performance", 5, mu=score, sigma=1, dims="applicant")
+        pm.Bernoulli("hired", 0.5, dims="applicant")
+    story = Story(model)
+    before = story.simulate(20, seed=0)
+    assert performance.owner.inputs[2].owner.inputs[0].unique_value == 5
+    pd.testing.assert_frame_equal(story.simulate(20, seed=0), before)
+
+
 def test_a_pool_is_plotted_with_both_correlations():
     story = Overfit()
     data = story.simulate(300, seed=0)
