@@ -14,8 +14,20 @@ import selbias as sb
 from benchmarks.external_designs import OUTPUT, TRUE_R, designs, weighted_r
 from benchmarks.external_peers import run_peer
 from selbias.progress import progress
+from selbias.weighting.registry import resolve_weighting
 
 METHODS = ("logistic", "entropy", "raking", "kmm", "ulsif", "kliep", "margins")
+
+
+class FittedOnce:
+    """A method whose first fit is kept, so that both estimators share it."""
+
+    def __init__(self, name):
+        self.name, self.weights = name, None
+
+    def weigh(self, problem):
+        self.weights = self.weights or resolve_weighting(self.name).weigh(problem)
+        return self.weights
 
 
 def margins_of(design):
@@ -55,8 +67,9 @@ def main():
                 if method == "margins":
                     rows.append((name, method, "weights", *attempt(sample, margins)))
                     continue
+                shared = FittedOnce(method)
                 for estimator in ("doubly_robust", "weights"):
-                    outcome = attempt(sample, reference, weighting=method, estimator=estimator)
+                    outcome = attempt(sample, reference, weighting=shared, estimator=estimator)
                     rows.append((name, method, estimator, *outcome))
         if options.peers:
             peer = "empirical_calibration"

@@ -21,8 +21,9 @@ from selbias.weighting.base import Problem, Weights
 from selbias.weighting.dual import Clipped, Exponential, Link, Sides, Solution, solve
 
 _MOST_PAIRED = 25
-# A loosely matched moment has a coefficient of about this size, in log weight per unit.
-_LOOSE_SCALE = 0.15
+# The prior precision of a loosely matched moment's coefficient. It rises with their number, so
+# that together they never add more than about 1 to the variance of the log weights.
+_LOOSE_PRECISION = 45
 _SPARE_ROWS = 10
 
 
@@ -120,7 +121,7 @@ def _match(
 ) -> Solution:
     """Match means, variances, then the covariances of `pairs`; the last `loose` up to a penalty."""
     numeric = {j: margin for j, margin in enumerate(margins) if margin.shares is None}
-    scales = {j: margin.column.values.std() or 1.0 for j, margin in numeric.items()}
+    scales = {j: _scale(margin.column.values) for j, margin in numeric.items()}
     spreads = {j: margin.sd / scales[j] for j, margin in numeric.items() if margin.sd is not None}
     factors = [margin for margin in margins if margin.shares is not None]
 
@@ -135,8 +136,14 @@ def _match(
     levels = _indicators([margin.column for margin in factors])
     design = Design(len(problem.selected), expand, levels, np.zeros(len(target), int), ("fixed",))
     penalty = np.zeros(len(target))
-    penalty[dense - loose : dense] = 1 / (problem.selected.sum() * _LOOSE_SCALE**2)
+    penalty[dense - loose : dense] = max(loose, _LOOSE_PRECISION) / problem.selected.sum()
     return solve(Sides.of(problem, design), link, penalty, target=None if pairs else target)
+
+
+def _scale(values: np.ndarray) -> float:
+    """Return an SD that one wild value cannot inflate, which would hide the rest's imbalance."""
+    tamed = np.clip(values, *np.quantile(values, [0.02, 0.98], method="nearest"))
+    return float((tamed if np.ptp(tamed) else values).std()) or 1.0
 
 
 def _match_second_moments(

@@ -58,6 +58,16 @@ def test_one_outlier_in_the_reference_loosens_the_variance_but_not_the_mean():
     assert weights.notes[0].startswith("Variances and covariances were matched loosely")
 
 
+def test_one_wild_value_in_the_sample_does_not_switch_the_match_off():
+    sample, reference = normal(300, 1, 0.4), normal(300, 1, seed=1)
+    sample.loc[0, "x0"] = 999_999
+    weights = Entropy().weigh(on_rows(sample, reference))
+    assert np.average(sample.x0, weights=weights.ratio) == pytest.approx(reference.x0.mean())
+    assert np.average(sample.x0[1:], weights=weights.ratio[1:]) == pytest.approx(
+        reference.x0.mean(), abs=1e-4
+    )
+
+
 def test_raking_equals_iterative_proportional_fitting():
     rng = np.random.default_rng(0)
     sample = pd.DataFrame({"site": rng.choice(list("ABC"), 200), "union": rng.integers(0, 2, 200)})
