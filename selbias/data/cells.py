@@ -13,6 +13,7 @@ import pandas as pd
 from selbias.errors import DataError, listing
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "."]
+_LONG_ID = r"\d{16,}"
 _CURRENCY = "[$€£¥₹]"
 _SPACES = "[ \u00a0\u202f\u2009'’]"
 _DAYS = (
@@ -38,9 +39,9 @@ def _number_pattern(decimal: str) -> str:
 _PATTERNS = {mark: _number_pattern(mark) for mark in _OTHER_MARK}
 
 
-def has_decimal_comma(cells: Iterable[str]) -> bool:
-    """Return whether any cell could be a number with a decimal comma."""
-    return any("," in cell and re.fullmatch(_PATTERNS[","], cell.strip()) for cell in cells)
+def needs_care(cells: Iterable[str]) -> bool:
+    """Return whether any cell could have a decimal comma, or is an ID that a float would round."""
+    return any(re.fullmatch(_PATTERNS[","] if "," in c else _LONG_ID, c.strip()) for c in cells)
 
 
 class _TextColumn:
@@ -65,7 +66,8 @@ class _TextColumn:
             typed[typed != "None"], mixed=len(self.stored) > 0
         )
         self.marks = [m for m in _PATTERNS if self.typed.str.fullmatch(_PATTERNS[m]).all()]
-        if typed.eq("None").any() and self.typed.empty and self.stored.empty:
+        only_none = typed.eq("None").any() and self.typed.empty and self.stored.empty
+        if only_none or (len(typed) and typed.str.fullmatch(_LONG_ID).all()):
             self.marks = []
 
     def read(self, likely: set[str], decimal: str | None) -> pd.Series:

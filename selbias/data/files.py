@@ -16,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 
 from selbias.data import layout
-from selbias.data.cells import has_decimal_comma, log, read_cells
+from selbias.data.cells import log, needs_care, read_cells
 from selbias.errors import DataError, listing, suggestion
 
 _HEAD = 200
@@ -155,7 +155,7 @@ def _parse_text(text: io.TextIOWrapper, options: _Options) -> pd.DataFrame:
         if len(row) > width or "".join(row[len(header) :]).strip():
             raise csv.Error(f"Expected {len(header)} fields in line {number}, saw {len(row)}")
     # Where the decimal mark may be a comma, 1.234 must stay text until the file has been seen.
-    doubt = separator == ";" or options.decimal == "," or any(map(has_decimal_comma, body))
+    doubt = separator == ";" or options.decimal == "," or any(map(needs_care, body))
     text.seek(0)
     with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
         table = pd.read_csv(

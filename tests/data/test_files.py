@@ -113,6 +113,11 @@ def test_what_was_respelt_left_out_or_left_open_is_logged(read, caplog):
         assert words in caplog.text
 
 
+def test_long_ids_stay_apart(read):
+    ids = [str(10**17 + n) for n in range(30)]
+    assert read("team,n\n\n" + ",1\n".join(ids))["team"].tolist() == ids
+
+
 def test_an_ambiguous_mark_needs_the_option(read):
     text = "pay;age\n1,234;30\n987;41\n"
     with pytest.raises(DataError, match=r"'pay' holds '1,234' in row 2.*decimal="):
