@@ -166,7 +166,7 @@ class Study:
         return questions.correlation(analysis, [*x, *y], as_names(given), method, matrix=True)
 
     def mean(self, y: str, *, by: str | None = None) -> Result:
-        """Estimate the population mean of `y`, or a share if it is binary, in each group of `by`."""
+        """Estimate the population mean of `y`, a share if it is binary, in each group of `by`."""
         return questions.mean(self._setup.analysis([], [y], by), y)
 
     def quantile(
@@ -343,7 +343,8 @@ class Study:
         Returns
         -------
         pandas.DataFrame
-            ``estimate``, ``lower``, ``upper`` and ``n``, by statistic, variable and group of people.
+            ``estimate``, ``lower``, ``upper`` and ``n``, indexed like ``("r", "population")``,
+            ``("mean of score", "selected")`` and ``("SD of score", "ratio")``.
         """
         from selbias.analysis.validity import describe
 

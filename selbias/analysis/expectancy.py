@@ -68,6 +68,16 @@ def expectancy(analysis: Analysis, bands: Any, success: float | None) -> Result:
     return analysis.result(estimand, {"expected": label}, notes=notes)
 
 
+def read_bands(bands: Any) -> int | np.ndarray:
+    """Return a number of bands, or the cut scores between them."""
+    if isinstance(bands, Integral):
+        require_between("bands", bands, 1, MOST_BANDS + 1)
+        return int(bands)
+    if np.ndim(bands) != 1:
+        raise DataError(f"bands must be a whole number or a list of cut scores; got {bands!r}.")
+    return numbers_between("bands", bands, -np.inf, np.inf, most=MOST_BANDS - 1)
+
+
 def _reaching(analysis: Analysis, y: Variable, success: float) -> Variable:
     require_between("success", success)
     reached = Variable(f"{y.name} >= {success:g}", (y.values >= success).astype(float), y.level)
@@ -81,12 +91,9 @@ def _reaching(analysis: Analysis, y: Variable, success: float) -> Variable:
 
 def _edges(population: Population, x: Variable, bands: Any) -> np.ndarray:
     """Return the user's cut scores, or rounded ones that split the population about evenly."""
-    if not isinstance(bands, Integral):
-        if np.ndim(bands) != 1:
-            raise DataError(f"bands must be a whole number or a list of cut scores; got {bands!r}.")
-        return numbers_between("bands", bands, -np.inf, np.inf, most=MOST_BANDS - 1)
-    require_between("bands", bands, 1, MOST_BANDS + 1)
-    rows, count = population.rows([x]), int(bands)
+    if not isinstance(count := read_bands(bands), int):
+        return count
+    rows = population.rows([x])
     values = rows.values[:, 0]
     edges = np.quantile(
         values, np.arange(1, count) / count, weights=rows.shares, method="inverted_cdf"

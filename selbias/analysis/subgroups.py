@@ -123,9 +123,13 @@ def _reference(labels: Sequence[Any], reference: Any, merit: np.ndarray) -> int:
     """Return the position of the group named, or else of the recorded group of most merit."""
     if reference is None:
         return int(np.argmax(np.where([label == MISSING_LEVEL for label in labels], -2, merit)))
+    require_group(reference, labels)
+    return labels.index(reference)
+
+
+def require_group(reference: Any, labels: Sequence[Any]) -> None:
     if reference not in labels:
         raise DataError(f"reference={reference!r} is not a group. {suggestion(reference, labels)}")
-    return labels.index(reference)
 
 
 def impact_ratios(

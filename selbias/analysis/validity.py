@@ -64,19 +64,25 @@ def describe(analysis: Analysis, prob: float) -> pd.DataFrame:
         analysis.variables(names),
         _summary,
     )
-    r = [observed.quantities["r"][:, 0, 0], np.r_[corrected.estimate, corrected.draws.ravel()]]
-    sizes = {"selected": corrected.method.n_selected, "population": corrected.method.n_population}
-    draws = {("r", "", among): r[side] for side, among in enumerate(sizes)}
+    draws = {
+        "r": [observed.quantities["r"][:, 0, 0], np.r_[corrected.estimate, corrected.draws.ravel()]]
+    }
     for at, name in enumerate(names):
-        for statistic in ("mean", "sd"):
-            draws |= {(statistic, name, a): both[statistic][:, s, at] for s, a in enumerate(sizes)}
-        draws["sd_ratio", name, "selected / population"] = np.divide(*both["sd"][:, :, at].T)
-    rows = [
-        (one[0], *np.quantile(one[1:], [(1 - prob) / 2, (1 + prob) / 2]), sizes.get(among) or None)
-        for (_, _, among), one in draws.items()
-    ]
-    index = pd.MultiIndex.from_tuples(draws, names=["statistic", "variable", "among"])
-    return pd.DataFrame(rows, index, ["estimate", "lower", "upper", "n"]).astype({"n": "Int64"})
+        means, sds = both["mean"][:, :, at].T, both["sd"][:, :, at].T
+        draws |= {f"mean of {name}": [*means], f"SD of {name}": [*sds, sds[0] / sds[1]]}
+    sizes = corrected.method.n_selected, corrected.method.n_population or None, None
+    rows = {
+        (at, side): (one[0], *np.quantile(one[1:], [(1 - prob) / 2, (1 + prob) / 2]), sizes[side])
+        for at, sides in enumerate(draws.values())
+        for side, one in enumerate(sides)
+    }
+    index = pd.MultiIndex(
+        [list(draws), ["selected", "population", "ratio"]],
+        np.transpose(list(rows)),
+        names=["statistic", "among"],
+    )
+    table = pd.DataFrame(list(rows.values()), index, ["estimate", "lower", "upper", "n"])
+    return table.astype({"n": "Int64"})
 
 
 def operational_validity(analysis: Analysis, reliability: Reliability) -> Result:

@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-_BOUND = r"-?\d[\d,.:T+-]*(?<![,.:])"
+_NAMES = rf"{_QUOTED}(?:, {_QUOTED})*(?:, \.\.\.)?"
+# A number, a date or a duration.
+_BOUND = r"-?\d(?:[\d,.-]*\d)?(?: days)?(?: \+?\d\d:\d\d:\d\d(?:[.+:-]\d+)*)?"
 # Messages for the analyst name rows, rare levels, and boundaries that are one person's value.
 _PERSONAL = (
-    (re.compile(rf" \((?:index )?{_QUOTED}(?:, {_QUOTED})*(?:, \.\.\.)?\)"), ""),
+    (re.compile(rf" \((?:index )?{_NAMES}\)"), ""),
+    (re.compile(rf"(?<=too few are in ){_NAMES}"), "some of them"),
     (re.compile(rf"""(?<=['"]) (below|above) {_BOUND}"""), r" \1 a cut-off"),
     (re.compile(rf"""(?<=['"]) between {_BOUND} and {_BOUND}"""), " between two cut-offs"),
 )

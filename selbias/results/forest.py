@@ -47,7 +47,8 @@ def plot_bands(table: pd.DataFrame, outcome: str, prob: float, ax: "Axes") -> "A
     ax.vlines(places, table["lower"], table["upper"], color=style.CORRECTED, linewidth=2)
     ax.plot(places, table["estimate"], "o", color=style.CORRECTED, label=label)
     ax.plot(places + 0.12, table["uncorrected"], "D", color=style.UNCORRECTED, label="the selected")
-    ax.set_xticks(places, table.index, fontsize="small", rotation=45 * (len(table) > 6))
+    ticks = [band.replace(" to ", " to\n") for band in table.index]
+    ax.set_xticks(places, ticks, fontsize="small", rotation=90 * (len(table) > 7))
     ax.set(xlabel=style.plain(table.index.name), ylabel=style.plain(outcome))
     ax.set_xlim(-0.5, len(table) - 0.5)
     headroom(ax)

@@ -3,7 +3,7 @@
 import textwrap
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 TOGETHER = "(all that was measured)"
-_MOST_BENCHMARKS = 3
+_MOST_BENCHMARKS, _LEAST_GAP = 3, 1.08
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -100,15 +100,16 @@ class Sensitivity:
         at, goal, (low, high) = self.interval_tipping_point, f"{self.threshold:g}", self.searched
         if at == 1:
             return f"The interval already includes {goal}."
-        each = f"each SD more of {self.outcome!r}"
+        each = f"each SD more of {self.outcome!r} had also"
         if at is None:
             return (
-                f"The interval would stay clear of {goal} even if {each} had multiplied the odds "
-                f"of selection by anything from {low:.2g} to {high:g}, beyond what was recorded."
+                f"The interval would stay clear of {goal} even if {each} multiplied everyone's "
+                f"odds of selection by anything from {low:.2g} to {high:g}."
             )
+        change = f"multiplied by {at:.2f}" if at > 1 else f"divided by {1 / at:.2f}"
         return (
-            f"The interval would reach {goal} if {each} had {'multiplied' if at > 1 else 'divided'} "
-            f"the odds of selection by {max(at, 1 / at):.1f}, beyond what was recorded."
+            f"The interval would reach {goal} if the odds of selection had also been {change} for "
+            f"each SD more of {self.outcome!r}."
         )
 
     def summary(self) -> pd.DataFrame:
@@ -118,13 +119,13 @@ class Sensitivity:
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the correlation against the odds ratio, with benchmarks and the tipping point."""
         ax, table = style.axes(ax, size=(6.4, 4.2)), self.table
-        sound = table.where(table["reliable"])
+        sound = table["estimate"].where(table["reliable"])
         ax.fill_between(
             table.index, table["lower"], table["upper"], color=style.CORRECTED, alpha=0.15, lw=0
         )
         ax.plot(table["estimate"], ":", color=style.CORRECTED)
         label = f"corrected, {100 * self.prob:g}% interval"
-        ax.plot(sound["estimate"].astype(float), color=style.CORRECTED, linewidth=2, label=label)
+        ax.plot(sound, color=style.CORRECTED, linewidth=2, label=label)
         ax.plot(1, self.baseline.estimate, "o", color=style.CORRECTED, label="as assumed")
         ax.axhline(self.baseline.uncorrected, color=style.UNCORRECTED, ls="--", label="uncorrected")
         ax.axhline(self.threshold, color=style.INK, linewidth=0.8)
@@ -133,18 +134,7 @@ class Sensitivity:
             ax.plot(self.tipping_point, self.threshold, "X", color=style.FAILURE, ms=9, label=label)
         ax.set_xscale("log")
         low, high = ax.get_xlim()
-        for name, ratio in self._single_controls().head(_MOST_BENCHMARKS).items():
-            if ratio < 1.1:
-                continue
-            text = style.plain(f"as strong as {textwrap.shorten(str(name), 30, placeholder='…')}")
-            for at in (at for at in (ratio, 1 / ratio) if low < at < high):
-                ax.axvline(at, ymax=0.8, color=style.NEUTRAL, linewidth=0.8, linestyle=":")
-                # Each label stands at the end of its line that the curve leaves free.
-                top = np.interp(at, table.index, table["estimate"]) < np.mean(ax.get_ylim())
-                ax.text(
-                    at, 0.79 if top else 0.08, text, transform=ax.get_xaxis_transform(), rotation=90,
-                    ha="right", va="top" if top else "bottom", fontsize="x-small", color=style.INK,
-                )  # fmt: skip
+        self._mark_benchmarks(ax)
         ticks = [t for t in (0.01, 0.03, 0.1, 0.25, 0.5, 1, 2, 4, 10, 30, 100) if low <= t <= high]
         ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         ax.set_xticks([], minor=True)
@@ -156,6 +146,24 @@ class Sensitivity:
         )
         headroom(ax)
         return finish(ax, self._title())
+
+    def _mark_benchmarks(self, ax: "Axes") -> None:
+        (low, high), marked = ax.get_xlim(), np.inf
+        for name, ratio in self._single_controls().head(_MOST_BENCHMARKS).items():
+            # A label too near the last one, or the centre, would be printed over it.
+            if not _LEAST_GAP < ratio < marked / _LEAST_GAP:
+                continue
+            marked, text = ratio, style.plain(f"as strong as {str(name)[:30]}")
+            for at in (at for at in (ratio, 1 / ratio) if low < at < high):
+                ax.axvline(at, ymax=0.8, color=style.NEUTRAL, linewidth=0.8, linestyle=":")
+                curve = np.interp(at, self.table.index, self.table["estimate"])
+                height, end = (0.79, "top") if curve < np.mean(ax.get_ylim()) else (0.08, "bottom")
+                place: dict[str, Any] = {
+                    "transform": ax.get_xaxis_transform(),
+                    "ha": "right",
+                    "va": end,
+                }
+                ax.text(at, height, text, rotation=90, fontsize="x-small", **place)
 
     def _title(self) -> str:
         return f"{self.baseline.title}, if selection also depended on {self.outcome}"
@@ -185,7 +193,8 @@ class Sensitivity:
         return f"{self._title()}\n{self._rounded().to_string()}\n\n{words}"
 
     def _repr_html_(self) -> str:
+        title, words = escape(self._title()), escape(" ".join(self.sentences()))
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{escape(self._title())}</strong>'
-            f"</p>{self._rounded().to_html(border=0)}<p>{escape(' '.join(self.sentences()))}</p></div>"
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{title}</strong></p>'
+            f"{self._rounded().to_html(border=0)}<p>{words}</p></div>"
         )

@@ -1,12 +1,13 @@
-"""The report's sections in words: the summary, the data, the assumptions and the methods."""
+"""The report's sections in words: the data, the assumptions, the methods and the terms."""
 
 import platform
 from collections.abc import Iterator
 from importlib.metadata import version
 
 from selbias.analysis.identification import identify
-from selbias.analysis.report.request import Request, bullets, names, reason, verdict
-from selbias.errors import NotRecoverableError, SelbiasError
+from selbias.analysis.report.request import Request, bullets, names, reason
+from selbias.errors import NotRecoverableError
+from selbias.posterior.chain import RESIDUAL_CAP_POWER
 from selbias.results.document import Block, Bullets, Grid, Picture, Text
 
 _ESTIMATORS = {
@@ -25,7 +26,7 @@ _ESTIMATORS = {
     ),
 }
 _TAILS = {
-    None: "capped at n^¼ times their mean and scaled to a mean of 1",
+    None: f"capped at n^{RESIDUAL_CAP_POWER:g} times their mean and scaled to a mean of 1",
     "ipw": "used as they are",
     "snips": "scaled to a mean of 1",
     "truncated_ipw": "capped at √n times their mean",
@@ -35,57 +36,7 @@ _TAILS = {
 _LIBRARIES = ("selbias", "numpy", "scipy", "pandas", "networkx", "matplotlib")
 
 
-def summary(request: Request) -> Iterator[Block]:
-    x, y, observed = request.x, request.y, request.observed
-    seen = (
-        f"Among the {observed.method.n_selected:,} people who were selected, the correlation of "
-        f"{x!r} with {y!r} is {request.in_words(observed)}."
-    )
-    if request.refusal is not None:
-        yield Text(f"No corrected correlation can be given. {reason(request.refusal)}", "stop")
-        yield Text(f"{seen} It describes them alone, and may be far from the population's.")
-        return
-    result = request.corrected
-    if result.diagnostics.status == "unreliable":
-        yield verdict(result)
-    yield Text(
-        f"{seen} Corrected for selection, the correlation in {request.everyone} is estimated at "
-        f"{request.in_words(result)}.",
-        "lead",
-    )
-    lower, upper = result.interval(request.prob)
-    shown = (
-        "includes zero, so these data do not establish a relationship"
-        if lower <= 0 <= upper
-        else "excludes zero"
-    )
-    points = [("Certainty.", f"The interval {shown}. It covers chance, not a wrong assumption.")]
-    try:
-        if request.reliability is not None:
-            validity = request.in_words(request.operational)
-            points.append(
-                ("Operational validity.", f"Corrected also for error in {y!r}: {validity}.")
-            )
-    except SelbiasError:
-        points.append(("Operational validity.", "Not computed; see the estimates."))
-    points.append(("Main assumption.", _main_assumption(request)))
-    try:
-        for one in request.sensitivities:
-            where = f" at {one.stage!r}" * (len(request.sensitivities) > 1)
-            points.append((f"If that is wrong{where}.", one.conclusion))
-    except SelbiasError as error:
-        points.append(("If that is wrong.", f"Not examined. {reason(error)}"))
-    if result.method.extrapolates:
-        text = "The estimate relies on a model's form for people unlike any who were selected."
-        points.append(("Extrapolation.", text))
-    if request.group is not None:
-        points.append(("Groups.", f"Differences by {request.group!r} have a section of their own."))
-    yield Bullets(points)
-    if result.diagnostics.status != "unreliable":
-        yield verdict(result)
-
-
-def _main_assumption(request: Request) -> str:
+def main_assumption(request: Request) -> str:
     method = request.corrected.method
     basis = names(method.controls) if method.controls else "what the weights reflect"
     backing = (
@@ -97,7 +48,7 @@ def _main_assumption(request: Request) -> str:
     if method.checked and not method.controls:
         claim = "Who was selected had nothing to do with"
     rest = [name for name in (request.x, request.y) if str(name) not in method.controls]
-    return f"{claim} {names(rest).replace(' and ', ' or ') if rest else 'anything'}. {backing}"
+    return f"{claim} {names(rest, 'or') if rest else 'anything'}. {backing}"
 
 
 def data(request: Request) -> Iterator[Block]:
@@ -149,7 +100,7 @@ def _graph(request: Request) -> Iterator[Block]:
 
 def assumptions(request: Request) -> Iterator[Block]:
     method, table = request.corrected.method, request.analysis.table
-    items = [("Nothing else drove selection.", _main_assumption(request))]
+    items = [("Nothing else drove selection.", main_assumption(request))]
     if request.analysis.fitted.lacks_overlap:
         text = "Some people had no real chance of selection, and a model's form speaks for them."
         items.append(("The pattern continues past the data.", f"{text} No data can check that."))
@@ -162,7 +113,7 @@ def assumptions(request: Request) -> Iterator[Block]:
         )
         items.append(("Everyone had a chance.", f"{text} {checked}"))
     models = {
-        "doubly_robust": "Either the model of who was selected or that of the outcome is about right.",
+        "doubly_robust": "The model of selection, or else that of the outcome, is about right.",
         "weights": "The weights are close to the inverse of each person's chance of selection.",
         "model": "The model of the outcome is close to the truth, for the unselected too.",
     }
@@ -187,6 +138,36 @@ def assumptions(request: Request) -> Iterator[Block]:
         )
         items.append(("The reliability applies.", text))
     yield Bullets(items)
+
+
+def terms(request: Request) -> Iterator[Block]:
+    yield Bullets(
+        [
+            (
+                "Correlation (r).",
+                "How closely two measures rise together: 0 is not at all, 1 is perfectly, and a "
+                "negative value means that one falls as the other rises.",
+            ),
+            (
+                "Population, selected.",
+                "Everyone of interest, such as applicants; and those whose outcome was seen, "
+                "such as hires.",
+            ),
+            ("Corrected.", "Estimated for the population, instead of counted among the selected."),
+            ("Controls.", "The recorded facts that selection is taken to have depended on."),
+            ("Weight.", "How many people of the population one selected person stands for."),
+            (
+                f"{request.interval}.",
+                f"If the assumptions hold, the true value lies inside it with about "
+                f"{100 * request.prob:g}% probability.",
+            ),
+            ("SD.", "Standard deviation: the typical distance of a value from its mean."),
+            (
+                "Odds ratio.",
+                "The factor by which odds are multiplied: 2 turns odds of 1 to 4 into 2 to 4.",
+            ),
+        ]
+    )
 
 
 def methods(request: Request) -> Iterator[Block]:

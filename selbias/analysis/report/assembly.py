@@ -1,19 +1,22 @@
 """The report's sections in their order, and the checks made before any is computed."""
 
 from datetime import date
+from math import inf
 from os import PathLike
 from pathlib import Path
 
 from selbias.analysis.checks import require_between
-from selbias.analysis.report import account, findings, scrutiny
+from selbias.analysis.expectancy import read_bands
+from selbias.analysis.report import account, findings, scrutiny, summary
 from selbias.analysis.report.request import Request, attempt
+from selbias.analysis.subgroups import require_group
 from selbias.errors import DataError
 from selbias.progress import progress
 from selbias.results.document import write_document
 from selbias.results.writing import destination
 
 SECTIONS = {
-    "Summary": account.summary,
+    "Summary": summary.summary,
     "Data and selection": account.data,
     "Assumptions": account.assumptions,
     "Estimates": findings.estimates,
@@ -23,6 +26,7 @@ SECTIONS = {
     "Diagnostics": scrutiny.diagnostics,
     "Sensitivity": scrutiny.sensitivity,
     "Methods": account.methods,
+    "Terms": account.terms,
 }
 
 
@@ -48,13 +52,16 @@ def write_report(request: Request, path: str | PathLike[str], title: str | None)
 def _check(request: Request) -> None:
     require_between("prob", request.prob, 0, 1)
     require_between("threshold", request.threshold, -1, 1)
-    for option in ("sd_x", "sd_y", "cutoff", "success"):
+    for option, low in {"sd_x": 0, "sd_y": 0, "cutoff": -inf, "success": -inf}.items():
         if (value := getattr(request, option)) is not None:
-            require_between(option, value, *[0] * option.startswith("sd"))
+            require_between(option, value, low)
+    read_bands(request.bands)
     for name in request.over:
         request.setup.table.series(name)
     if request.group is not None:
-        request.setup.table.series(request.group)
+        groups = request.setup.table.series(request.group).dropna().unique().tolist()
+        if request.reference is not None:
+            require_group(request.reference, groups)
     elif request.cutoff is not None or request.reference is not None:
         raise DataError("cutoff= and reference= compare groups. Add group=.")
     # Reading these raises any fault in the two columns, the controls or the graph's names.

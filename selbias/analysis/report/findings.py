@@ -10,23 +10,19 @@ from selbias.data.table import FEWEST_SELECTED
 from selbias.results.document import Block, Grid, Picture, Text
 from selbias.results.forest import plot_bands
 
-_FOUR_FIFTHS = 0.8
+FOUR_FIFTHS = 0.8
 
 
 def estimates(request: Request) -> Iterator[Block]:
-    x, y = request.x, request.y
-    table = describe(request.analysis, request.prob)
+    table, method = describe(request.analysis, request.prob), request.corrected.method
     cells = {key: with_interval(*row[:3]) for key, *row in table.itertuples()}
-    method, ratio = request.corrected.method, "selected / population"
+    for among, row in table.loc["r"].iterrows():
+        cells["r", among] = "{:z.3f} ({:z.3f} to {:z.3f})".format(*row.iloc[:3])
     everyone = f"{method.n_population:,}" if method.n_population else "-"
-    rows = [("People", f"{method.n_selected:,}", everyone, "")]
-    lines = [("Correlation (r)", "r", "")]
-    lines += [(f"{word} of {v}", word.lower(), v) for v in (x, y) for word in ("Mean", "SD")]
-    for label, statistic, variable in lines:
-        sides = [cells[statistic, variable, among] for among in ("selected", "population")]
-        rows.append(
-            (label, *sides, cells["sd_ratio", variable, ratio] if statistic == "sd" else "")
-        )
+    rows: list[tuple[str, ...]] = [("People", f"{method.n_selected:,}", everyone, "")]
+    for statistic in table.index.unique("statistic"):
+        label = "Correlation (r)" if statistic == "r" else statistic[0].upper() + statistic[1:]
+        rows.append((label, *(cells.get((statistic, side), "") for side in table.index.levels[1])))
     yield Grid(["", "Selected (observed)", "Population (corrected)", "SD ratio"], rows, 3)
     yield Text(
         f"Each figure has its {request.interval} in brackets. An SD ratio is the SD among the "
@@ -54,9 +50,9 @@ def _operational(request: Request) -> Iterator[Block]:
         return
     result = request.operational
     yield Text(
-        f"The correlation of {request.x!r} with {request.y!r} as it would be if measured without "
-        f"error is {request.in_words(result)}. The reliability that this implies for the "
-        f"population is {request.in_words(result.reliability)}."
+        f"If {request.y!r} were measured without error, its correlation with {request.x!r} would "
+        f"be {request.in_words(result)}. Its reliability in the population is estimated "
+        f"at {request.in_words(result.reliability)}."
     )
     yield from request.caveats(result)
 
@@ -91,7 +87,9 @@ def groups(request: Request) -> Iterator[Block]:
         return
     parts = {
         "Rates of selection": _actual_impact,
-        "Rates at the cut score": _cut_score_impact if request.cutoff is not None else None,
+        f"Rates at a cut score on {request.x!r}": _cut_score_impact
+        if request.cutoff is not None
+        else None,
         "Differences in means": _differences,
         "Differences in prediction": _prediction,
     }
@@ -106,19 +104,11 @@ def _actual_impact(request: Request) -> Iterator[Block]:
 
 
 def _cut_score_impact(request: Request) -> Iterator[Block]:
-    yield from _impact(request, request.cutoff, f"{request.x} of {request.cutoff:g} or more")
+    yield from _impact(request, request.cutoff, f"At {request.cutoff:g} or more")
 
 
 def _impact(request: Request, cutoff: float | None, passing: str) -> Iterator[Block]:
-    table = subgroups.impact_ratios(
-        request.setup,
-        request.group,
-        x=None if cutoff is None else request.x,
-        cutoff=cutoff,
-        stage=None,
-        reference=request.reference,
-        prob=request.prob,
-    )
+    table = request.impact(cutoff)
     shown = table[table["n"] >= FEWEST_SELECTED]
     rows = [
         (
@@ -128,7 +118,7 @@ def _impact(request: Request, cutoff: float | None, passing: str) -> Iterator[Bl
             f"{row.rate:.1%} ({row.rate_lower:.1%} to {row.rate_upper:.1%})",
             "reference"
             if row.reference
-            else f"{row.ratio:.2f} ({row.ratio_lower:.2f} to {row.ratio_upper:.2f})",
+            else f"{row.ratio:.3f} ({row.ratio_lower:.3f} to {row.ratio_upper:.3f})",
             "" if row.reference else _four_fifths(row.ratio, row.ratio_lower, row.ratio_upper),
         )
         for row in shown.itertuples()
@@ -148,21 +138,19 @@ def _impact(request: Request, cutoff: float | None, passing: str) -> Iterator[Bl
 
 
 def _four_fifths(ratio: float, lower: float, upper: float) -> str:
-    side = "below" if ratio < _FOUR_FIFTHS else "above"
-    return f"{side}, within chance" if lower < _FOUR_FIFTHS < upper else side
+    side = "below" if ratio < FOUR_FIFTHS else "not below"
+    return f"{side}, but uncertain" if lower < FOUR_FIFTHS < upper else side
 
 
 def _differences(request: Request) -> Iterator[Block]:
-    analysis = request.setup.analysis([request.x], [request.y], request.group)
-    result = subgroups.subgroup_differences(analysis, request.reference)
+    result = subgroups.subgroup_differences(request.grouped, request.reference)
     yield Text(f"{result.title}, in their pooled SD. A negative d is a lower mean.")
     yield request.grid("Group, measure", result)
     yield from request.caveats(result)
 
 
 def _prediction(request: Request) -> Iterator[Block]:
-    analysis = request.setup.analysis([request.x], [request.y], request.group)
-    result = subgroups.differential_prediction(analysis, request.reference, None)
+    result = request.prediction
     yield Text(
         f"{result.title}. A difference in slopes means that {request.x!r} predicts more steeply in "
         f"one group. A negative difference in intercepts means a lower {request.y!r} at the same "

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from selbias.analysis import questions
+from selbias.analysis import questions, subgroups
 from selbias.analysis.analysis import Analysis
 from selbias.analysis.sensitivity import sensitivity
 from selbias.analysis.setup import Setup
 from selbias.analysis.validity import Reliability, operational_validity
-from selbias.errors import NotRecoverableError, OverlapError, SelbiasError
+from selbias.errors import GraphError, NotRecoverableError, OverlapError, SelbiasError
 from selbias.results import wording
 from selbias.results.document import Block, Bullets, Grid, Text, impersonal
 from selbias.results.result import Result
@@ -84,6 +84,31 @@ class Request:
         }
         return [sensitivity(self.analysis, stage=stage, **common) for stage in stages]
 
+    @cached_property
+    def grouped(self) -> Analysis:
+        if self.setup.graph is not None and self.group not in self.setup.graph.dag:
+            raise GraphError(
+                f"{self.group!r} is not in the graph, so nothing says how it bears on selection "
+                "and the outcome. Add it to the graph, with its arrows."
+            )
+        return self.setup.analysis([self.x], [self.y], self.group)
+
+    @cached_property
+    def prediction(self) -> Result:
+        return subgroups.differential_prediction(self.grouped, self.reference, None)
+
+    def impact(self, cutoff: float | None) -> pd.DataFrame:
+        """Return the impact ratios at a cut score, or of the actual selection."""
+        return subgroups.impact_ratios(
+            self.setup,
+            self.group,
+            x=None if cutoff is None else self.x,
+            cutoff=cutoff,
+            stage=None,
+            reference=self.reference,
+            prob=self.prob,
+        )
+
     @property
     def interval(self) -> str:
         return f"{100 * self.prob:g}% interval"
@@ -97,7 +122,7 @@ class Request:
 
     def in_words(self, result: Result) -> str:
         lower, upper = result.interval(self.prob)
-        return f"{result.estimate:z.2f} ({self.interval} {lower:z.2f} to {upper:z.2f})"
+        return f"{result.estimate:z.3f} ({self.interval} {lower:z.3f} to {upper:z.3f})"
 
     def grid(self, first: str, *results: Result) -> Grid:
         """Lay out results under one header; a single number goes by its title."""
@@ -112,8 +137,9 @@ class Request:
 
     def caveats(self, result: Result) -> Iterator[Block]:
         """Yield whatever a result's notes and diagnostics add to those of the main correlation."""
-        if result.diagnostics.status != self.corrected.diagnostics.status:
-            yield from [verdict(result)] * (not result.diagnostics.ok)
+        checks = result.diagnostics
+        if not checks.ok and checks.verdict != self.corrected.diagnostics.verdict:
+            yield verdict(result)
         for note in result.notes:
             if note not in self.corrected.notes:
                 yield Text(impersonal(note), "caption")
@@ -121,7 +147,9 @@ class Request:
 
 def verdict(result: Result) -> Text:
     checks = result.diagnostics
-    return Text(f"Diagnostics: {impersonal(checks.verdict)}", TONES[checks.status])
+    return Text(
+        f"Statistical checks of the correction: {impersonal(checks.verdict)}", TONES[checks.status]
+    )
 
 
 def attempt(request: Request, section: Callable[[Request], Iterable[Block]]) -> list[Block]:
@@ -151,9 +179,7 @@ def reason(error: SelbiasError) -> str:
 
 def with_interval(estimate: float, lower: float, upper: float) -> str:
     """Write an estimate and its interval to the precision that the interval supports."""
-    if np.isnan(estimate):
-        return "-"
-    point, low, high = (wording.number(v, (upper - lower) / 2) for v in (estimate, lower, upper))
+    point, low, high = (wording.number(v, (upper - lower) / 4) for v in (estimate, lower, upper))
     return point if low == high else f"{point} ({low} to {high})"
 
 
@@ -161,6 +187,6 @@ def bullets(sentences: Iterable[str]) -> Bullets:
     return Bullets([("", sentence) for sentence in sentences])
 
 
-def names(columns: Iterable[Any]) -> str:
+def names(columns: Iterable[Any], joiner: str = "and") -> str:
     *most, last = [repr(str(column)) for column in columns] or ["nothing"]
-    return f"{', '.join(most)} and {last}" if most else last
+    return f"{', '.join(most)} {joiner} {last}" if most else last

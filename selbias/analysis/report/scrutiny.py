@@ -39,10 +39,10 @@ def comparison(request: Request) -> Iterator[Block]:
     rows = [
         (
             row.Index,
-            "-" if row.cause else f"{row.estimate:z.2f}",
-            "-" if row.cause else f"{row.lower:z.2f} to {row.upper:z.2f}",
+            "-" if row.cause else f"{row.estimate:z.3f}",
+            "-" if row.cause else f"{row.lower:z.3f} to {row.upper:z.3f}",
             row.assumes,
-            row.graph,
+            row.graph.replace(" ", "\N{NO-BREAK SPACE}"),
             row.diagnostics or "-",
         )
         for row in table.itertuples()
@@ -66,12 +66,17 @@ def diagnostics(request: Request) -> Iterator[Block]:
     figures = wording.figures(checks)
     rows = [(name, figures[name], _FIGURES[name]) for name in _FIGURES if name in figures]
     yield Grid(["Check", "Found", "Meaning"], rows)
+    if result.method.estimator == "doubly_robust":
+        yield Text(
+            "The largest weights are capped on purpose, so some gap is expected after weighting. "
+            "The model of the outcome answers for it, and the verdict allows for that.",
+            "caption",
+        )
     if len(checks.balance):
         yield Text("How far the selected are from the population", "heading")
         yield _balance(checks.balance)
         yield Text(
-            "Gaps in means, in population SDs. For a category, the largest gap of any level. Where "
-            "weights are capped, the outcome model answers for the gap that is left.",
+            "Gaps in means, in population SDs. For a category, the largest gap of any level.",
             "caption",
         )
     # Along any other axis, the plot's ends could be single people's values.
@@ -111,8 +116,8 @@ def sensitivity(request: Request) -> Iterator[Block]:
                 f"{row.Index:g}"
                 + " (as assumed)" * (row.Index == 1)
                 + " (not reliable)" * (not row.reliable),
-                f"{row.estimate:z.2f}",
-                f"{row.lower:z.2f} to {row.upper:z.2f}",
+                f"{row.estimate:z.3f}",
+                f"{row.lower:z.3f} to {row.upper:z.3f}",
             )
             for row in table.itertuples()
         ]

@@ -1,0 +1,201 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import expit
+
+import selbias as sb
+from benchmarks.sensitivity import DESIGNS, applicants, simulate, trial, true_correlation
+
+X, Y, CONTROLS = "score", "performance", ["score", "interview"]
+
+
+def pool(n=2000, seed=0, outcome="normal"):
+    rng = np.random.default_rng(seed)
+    data = applicants(outcome, n, rng)
+    data["chance"] = expit(-0.5 + 0.9 * data[X] + 0.4 * data["interview"])
+    data["hired"] = rng.random(n) < data["chance"]
+    return data.assign(performance=data[Y].where(data["hired"]))
+
+
+def study(data, **options):
+    return sb.Study(data, **{"selected": "hired", "controls": CONTROLS, "draws": 400} | options)
+
+
+@pytest.fixture(scope="module")
+def found():
+    return study(pool()).sensitivity(X, Y, threshold=0.36)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "normal, favoured",
+        "binary, favoured",
+        "skewed, favoured",
+        "five-point rating",
+        "weights alone",
+        "supplied propensities",
+        "first of two hurdles",
+        "second of two hurdles",
+        "hard cut-off, model alone",
+    ],
+)
+def test_the_true_strength_recovers_the_true_r(name):
+    truth = true_correlation(DESIGNS[name], 400_000)
+    _, assumed, true = trial(DESIGNS[name], 30_000, seed=2)
+    assert not assumed["lower"] < truth < assumed["upper"]
+    assert abs(true["estimate"] - truth) < min(0.05, 0.7 * abs(assumed["estimate"] - truth))
+
+
+@pytest.mark.parametrize("estimator", ["doubly_robust", "weights", "model"])
+def test_a_binary_outcome_agrees_with_exact_arithmetic(estimator):
+    # (score, hires who did well, other hires, people not hired)
+    cells = np.array([(0, 600, 1400, 6000), (1, 3500, 1500, 3000)])
+    rows = np.repeat(
+        [(x, y, hired) for x in (0, 1) for y, hired in ((1, 1), (0, 1), (np.nan, 0))],
+        cells[:, 1:].ravel(),
+        axis=0,
+    )
+    data = pd.DataFrame(rows, columns=[X, Y, "hired"])
+    result = study(data, controls=[X], estimator=estimator).sensitivity(X, Y, odds_ratios=[0.4, 3])
+    for odds_ratio in (0.4, 3):
+        odds = cells[:, 1] / cells[:, 2] / odds_ratio ** (1 / data[Y].std(ddof=0))
+        rates = (cells[:, 1] + cells[:, 3] * odds / (1 + odds)) / 8000
+        exact = (rates[1] - rates[0]) / 2 / np.sqrt(rates.mean() * (1 - rates.mean()))
+        assert result.table.loc[odds_ratio, "estimate"] == pytest.approx(exact, abs=0.002)
+
+
+@pytest.mark.parametrize("estimator", ["doubly_robust", "weights"])
+def test_a_predictor_seen_on_hires_alone_moves_with_the_outcome(estimator):
+    rng = np.random.default_rng(0)
+    data = applicants("normal", 30_000, rng)
+    truth = data[X].corr(data[Y])
+    data["hired"] = rng.random(len(data)) < expit(-1 + 0.3 * data["interview"] + 1.2 * data[Y])
+    data[[X, Y]] = data[[X, Y]].where(data["hired"])
+    odds_ratio = np.exp(1.2 * data[Y].std())
+    table = (
+        study(data, controls=["interview"], estimator=estimator)
+        .sensitivity(X, Y, odds_ratios=odds_ratio)
+        .table
+    )
+    assert table.loc[1, "upper"] < truth
+    assert table.loc[odds_ratio, "estimate"] == pytest.approx(truth, abs=0.025)
+
+
+def studies():
+    data = pool()
+    hires = data[data["hired"]]
+    alone = {"selected": None}
+    return {
+        "default": lambda: study(data),
+        "plain ipw": lambda: study(data, estimator="weights", stabilize="ipw"),
+        "binary": lambda: study(pool(outcome="binary")),
+        "clusters": lambda: study(data.assign(team=data.index // 20), cluster="team"),
+        "entropy": lambda: study(data, weighting="entropy"),
+        "noisy propensity": lambda: study(
+            data.assign(chance=data["chance"] ** 2), controls=None, propensity="chance"
+        ),
+        "sample with propensity": lambda: study(hires, controls=None, propensity="chance", **alone),
+        "reference": lambda: study(hires, population=pool(seed=1)[CONTROLS], **alone),
+        "margins": lambda: study(hires, population={X: 0.0, "interview": 0.0}, **alone),
+        "hurdles": lambda: simulate(
+            DESIGNS["first of two hurdles"], 2000, np.random.default_rng(0)
+        )[0],
+    }
+
+
+@pytest.mark.parametrize("name", list(studies()))
+def test_no_strength_is_the_correlation_and_a_slight_one_is_near_it(name):
+    one = studies()[name]()
+    r, table = one.correlation(X, Y), one.sensitivity(X, Y, odds_ratios=[1.001, 2]).table
+    columns = ["estimate", "lower", "upper"]
+    assert list(table.loc[1, columns]) == pytest.approx([r.estimate, *r.interval()], abs=1e-12)
+    assert list(table.loc[1.001, columns]) == pytest.approx(list(table.loc[1, columns]), abs=1e-3)
+    assert table.loc[2, "lower"] < table.loc[2, "estimate"] < table.loc[2, "upper"]
+    assert table.loc[2, "estimate"] != r.estimate
+
+
+def test_tipping_points_are_where_the_threshold_is_reached(found):
+    assert found.tipping_point < found.interval_tipping_point < 1
+    points = [found.tipping_point, found.interval_tipping_point]
+    table = study(pool()).sensitivity(X, Y, odds_ratios=points).table
+    assert table.loc[points[0], "estimate"] == pytest.approx(0.36, abs=1e-3)
+    assert table.loc[points[1], "lower"] == pytest.approx(0.36, abs=1e-3)
+    assert f"divided by {1 / points[1]:.2f}" in found.conclusion
+
+
+def test_an_interval_that_holds_the_threshold_tips_at_once(found):
+    result = study(pool()).sensitivity(X, Y, threshold=found.baseline.estimate - 0.001)
+    assert result.interval_tipping_point == 1
+    assert "already" in result.conclusion
+
+
+def test_few_hires_limit_what_is_claimed():
+    result = study(pool(150)).sensitivity(X, Y, odds_ratios=[30], threshold=-0.9)
+    assert not result.table.loc[30, "reliable"]
+    assert result.tipping_point is None
+    assert 1 < result.searched[1] < 10
+    assert f"to {result.searched[1]:g}" in repr(result)
+
+
+def test_benchmarks_are_odds_ratios_per_sd_of_the_selected():
+    data = pool(30_000).assign(site=lambda d: np.array(list("abc"))[d.index % 3])
+    result = study(data, controls=[*CONTROLS, "site"]).sensitivity(X, Y, odds_ratios=1)
+    expected = np.exp(data.loc[data["hired"], CONTROLS].std() * [0.9, 0.4])
+    assert list(result.benchmarks[[*CONTROLS, "site"]]) == pytest.approx([*expected, 1], rel=0.04)
+
+
+@settings(max_examples=3)
+@given(st.floats(0.01, 1000), st.floats(-1000, 1000), st.integers(0, 99))
+def test_units_and_row_order_do_not_matter(found, scale, shift, seed):
+    data = pool().sample(frac=1, random_state=seed)
+    table = study(data.assign(performance=shift + scale * data[Y])).sensitivity(X, Y).table
+    np.testing.assert_allclose(table["estimate"], found.table["estimate"], atol=1e-4)
+
+
+def test_reversing_the_outcome_mirrors_the_curve(found):
+    table = study(pool().assign(performance=lambda d: -d[Y])).sensitivity(X, Y).table
+    np.testing.assert_allclose(-table["estimate"].iloc[::-1], found.table["estimate"], atol=1e-4)
+
+
+def test_plot_and_display(found):
+    import matplotlib.pyplot as plt
+
+    ax = plt.figure().add_subplot()
+    assert found.plot(ax=ax) is ax
+    assert "as strong as score" in [text.get_text() for text in ax.texts]
+    assert repr(pickle.loads(pickle.dumps(found))) == repr(found)
+    named = study(pool().rename(columns={Y: "<b>$y"})).sensitivity(X, "<b>$y", odds_ratios=2)
+    assert "<b>" not in named._repr_html_()
+    named.plot().figure.canvas.draw()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"odds_ratios": [0]}, "odds_ratios must be"),
+        ({"odds_ratios": ["2"]}, "odds_ratios must be"),
+        ({"threshold": 30}, "threshold must be"),
+        ({"prob": 95}, "prob must be"),
+        ({"stage": "hire"}, "Did you mean 'hired'"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(sb.DataError, match=message):
+        study(pool(400)).sensitivity(X, Y, **options)
+
+
+def test_an_outcome_that_is_a_control_leaves_nothing_to_vary():
+    data = pool(600).assign(performance=applicants("normal", 600, np.random.default_rng(0))[Y])
+    with pytest.raises(sb.DataError, match="itself a control"):
+        study(data, controls=[Y]).sensitivity(X, Y)
+
+
+def test_a_failed_graph_check_says_how_to_go_on():
+    graph = sb.SelectionGraph([(X, Y), (Y, "hired")], selection="hired")
+    with pytest.raises(sb.NotRecoverableError, match="controls= and no graph"):
+        study(pool(400), controls=None, graph=graph).sensitivity(X, Y)
