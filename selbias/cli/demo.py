@@ -39,7 +39,7 @@ def run(args: Namespace) -> int:
 
     # Fixed margins draw in half the time of a layout engine.
     figure = Figure(figsize=(13, 3.9))
-    margins = {"left": 0.01, "right": 0.99, "bottom": 0.13, "top": 0.91, "wspace": 0.16}
+    margins = {"left": 0.01, "right": 0.98, "bottom": 0.13, "top": 0.91, "wspace": 0.16}
     left, middle, right = figure.subplots(1, 3, gridspec_kw=margins)
     verdict.plot(ax=left)
     result.plot("fit", ax=middle)

@@ -54,6 +54,7 @@ def _density(ax: "Axes", draws: np.ndarray, row: pd.Series, prob: float) -> None
             ax.axvline(value, color=colour, linestyle=dashes, linewidth=2, ymax=0.78, label=label)
     ax.set(ylim=(0, 1.35 * ax.get_ylim()[1]), yticks=[])
     ax.spines["left"].set_visible(False)
+    ax.locator_params(axis="x", nbins=6)
 
 
 def _intervals(ax: "Axes", table: pd.DataFrame, prob: float) -> None:
