@@ -111,7 +111,7 @@ class Classifier:
                 raise DataError(f"{self.name} could not be fitted: {error}") from error
         if not np.isfinite(score).all():
             raise DataError(f"{self.name} gave scores that are not numbers. Try another.")
-        return folds.share_among_twins(score)
+        return folds.pool(score)
 
     def _weight_name(self, problem: Problem) -> str | None:
         from sklearn.utils.validation import has_fit_parameter

@@ -1,7 +1,7 @@
 """How each row moves an estimate by way of a Bayesian selection model, without a refit.
 
 Raising a row's weight tilts the posterior by that row's log likelihood, so a posterior mean moves
-by its covariance with it: the infinitesimal jackknife of Giordano and Broderick.
+by its covariance with it: the Bayesian infinitesimal jackknife.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -24,28 +24,24 @@ def whitened_model(fit: Fit, selected: np.ndarray) -> Any:
     width = len(features)
     # With the intercept last, its coordinate moves the intercept alone.
     root = np.linalg.cholesky(fit.covariance[:width, :width][::-1, ::-1])[::-1, ::-1]
+    # Arrays travel stacked, because each separate one adds to the time that nutpie compiles.
     data = {
-        "features": features,
-        "selected": selected,
-        "weights": fit.precision,
-        "mode": fit.coefficients[:width],
-        "root": root,
-        "precision": 1 / fit.prior_variance[:width],
+        "by_row": np.vstack([features, selected, fit.precision]),
+        "by_feature": np.vstack([root, fit.coefficients[:width], 1 / fit.prior_variance[:width]]),
     }
     if indicators is None:
         return _compiled(width, ()).with_data(**data)
     curvature = indicators.T * (fit.precision * fit.family.slope(fit.mean))
     information = curvature.sum(axis=1)
     score = indicators.T @ (fit.precision * (selected - fit.mean))
+    pull = score + information * fit.coefficients[width:]
     sizes = np.unique(design.terms[width:], return_counts=True)[1]
-    evidence = information / (1 + information * fit.prior_variance[width:])
     return _compiled(width, tuple(sizes.tolist())).with_data(
         **data,
         levels=indicators.indices.reshape(design.n_rows, -1).T,
-        information=information,
-        pull=score + information * fit.coefficients[width:],
-        coupling=curvature @ features.T,
-        intercept_variance=(1 / np.add.reduceat(evidence, sizes.cumsum() - sizes)).sum(),
+        by_level=np.vstack(
+            [(curvature @ features.T).T, information, pull, fit.prior_variance[width:]]
+        ),
     )
 
 
@@ -55,33 +51,40 @@ def _compiled(width: int, sizes: tuple[int, ...]) -> Any:
     import pymc as pm
     import pytensor.tensor as pt
 
-    def data(name: str, ndim: int = 1, dtype: type = float) -> Any:
-        return pm.Data(name, np.ones((2,) * ndim, dtype))
+    def stacked(name: str, extra: int, columns: int) -> list[Any]:
+        data = pm.Data(name, np.ones((width + extra, columns)))
+        return [data[:width], *(data[width + k] for k in range(extra))]
 
     with pm.Model(model=None, check_bounds=False) as model:
+        features, selected, weights = stacked("by_row", 2, 2)
+        root, mode, precision = stacked("by_feature", 2, width)
         unit = pm.Flat("unit", shape=width)
         if sizes:
+            coupling, information, pull, fitted_variance = stacked("by_level", 3, sum(sizes))
             spread = pm.HalfNormal("spread", SPREAD_PRIOR, shape=len(sizes))
             factor = np.repeat(np.arange(len(sizes)), sizes)
-            information, variance = data("information"), spread[factor] ** 2
+
+            def intercept_variance(variance: Any) -> Any:
+                evidence = information / (1 + information * variance)
+                return (1 / pt.zeros(len(sizes))[factor].inc(evidence)).sum()
+
             # The wider the intercepts vary, the less the data say about their common level.
-            evidence = pt.zeros(len(sizes))[factor].inc(information / (1 + information * variance))
-            stretch = pt.sqrt((1 / evidence).sum() / data("intercept_variance", 0))
+            variance = spread[factor] ** 2
+            stretch = pt.sqrt(intercept_variance(variance) / intercept_variance(fitted_variance))
             unit = unit[0].set(unit[0] * stretch)
-        shift = data("root", 2) @ unit
-        coefficients = data("mode") + shift
-        logit = coefficients @ data("features", 2)
-        density = -(data("precision") * coefficients**2).sum() / 2
+        shift = root @ unit
+        coefficients = mode + shift
+        logit = coefficients @ features
+        density = -(precision * coefficients**2).sum() / 2
         if sizes:
             scale = (information + 1 / variance) ** -0.5
-            centre = scale**2 * (data("pull") - data("coupling", 2) @ shift)
+            centre = scale**2 * (pull - shift @ coupling)
             intercepts = centre + scale * pm.Flat("level_unit", shape=len(factor))
-            levels = data("levels", 2, np.int32)
+            levels = pm.Data("levels", np.zeros((len(sizes), 2), np.int32))
             logit += sum(intercepts[levels[k]] for k in range(len(sizes)))
             density += pm.logp(pm.Normal.dist(0, spread[factor]), intercepts).sum()
             density += pt.log(scale).sum() + pt.log(stretch)
             coefficients = pt.concatenate([coefficients, intercepts])
-        likelihood = data("weights") * (data("selected") * logit - pt.softplus(logit))
-        pm.Potential("density", density + likelihood.sum())
+        pm.Potential("density", density + weights @ (selected * logit - pt.softplus(logit)))
         pm.Deterministic("coefficients", pt.specify_shape(coefficients, width + sum(sizes)))
     return compile_model(model)

@@ -1,0 +1,217 @@
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from arviz_base import from_dict
+from scipy.special import expit, log_expit, logsumexp, softmax
+
+import selbias as sb
+from benchmarks.overlap import problem_of
+from selbias.weighting import Hierarchical, PyMCLogistic, PyMCModel, jackknife, nuts
+from selbias.weighting.sampler_health import SamplerHealth
+from selbias.weighting.whitened import SPREAD_PRIOR, whitened_model
+
+
+def pool(n=1500, seed=0, spread=0.0, teams=12):
+    rng = np.random.default_rng(seed)
+    score, team = rng.normal(size=n), rng.integers(teams, size=n)
+    effect = spread * np.linspace(-1.5, 1.5, teams)[team]
+    hired = rng.random(n) < expit(-0.8 + 0.8 * score + effect)
+    y = np.where(hired, 0.5 * score + effect + rng.normal(size=n), np.nan)
+    return pd.DataFrame({"score": score, "team": team, "hired": hired, "y": y})
+
+
+def study(frame, weighting, **options):
+    return sb.Study(frame, selected="hired", controls=["score"], weighting=weighting, **options)
+
+
+def probit(frame):
+    with pm.Model() as model:
+        b = pm.Normal("b", 0, 2, shape=2)
+        chance = pm.Deterministic("chance", pm.math.invprobit(b[0] + b[1] * frame.score.to_numpy()))
+        pm.Bernoulli("flag", p=chance, observed=frame[frame.attrs.get("selected", "hired")])
+    return model
+
+
+@pytest.mark.parametrize("estimator", ["doubly_robust", "weights"])
+def test_nuts_agrees_with_the_default(estimator, capfd):
+    fast, sampled = (
+        study(pool(), weighting, estimator=estimator).correlation("score", "y")
+        for weighting in ("logistic", "nuts")
+    )
+    assert sampled.estimate == pytest.approx(fast.estimate, abs=0.2 * fast.draws.std())
+    assert sampled.draws.std() == pytest.approx(fast.draws.std(), rel=0.1)
+    health = sampled.diagnostics.sampler
+    assert (health.r_hat < 1.01, health.ess > 2000, health.divergences) == (True, True, 0)
+    assert capfd.readouterr().out == ""
+
+
+def test_the_seed_fixes_the_weights():
+    first, again, other = (study(pool(400), "nuts", seed=seed).weights() for seed in (1, 1, 2))
+    assert first.equals(again)
+    assert not first.equals(other)
+
+
+def test_an_unconverged_fit_is_refused():
+    with pytest.raises(sb.DataError, match=r"did not converge.*R-hat"):
+        study(pool(400), PyMCLogistic(draws=10, tune=3)).mean("y")
+
+
+def test_varying_intercepts_remove_the_bias_that_teams_cause():
+    frame = pool(3000, spread=1.0)
+    ignoring = study(frame, "logistic", estimator="weights").mean("y")
+    varying = study(frame, Hierarchical("team"), estimator="weights").mean("y")
+    assert ignoring.interval()[0] > 0.2
+    assert varying.interval()[0] < 0 < varying.interval()[1]
+    assert any("'team'" in note for note in varying.notes)
+
+
+def test_the_whitened_hierarchy_has_the_posterior_that_quadrature_gives():
+    frame = pool(150, spread=0.7)
+    problem = replace(problem_of(frame[["score"]], frame.hired.to_numpy()), frame=frame)
+    fit = Hierarchical("team").fit_selection(problem)
+    # Pinning every coefficient but the intercept leaves two dimensions to integrate over.
+    pinned = np.arange(1, fit.design.width - 12)
+    variance, covariance = fit.prior_variance.copy(), fit.covariance.copy()
+    coefficients = fit.coefficients.copy()
+    covariance[pinned] = covariance[:, pinned] = coefficients[pinned] = 0
+    variance[pinned] = covariance[pinned, pinned] = 1e-10
+    fit = replace(fit, prior_variance=variance, covariance=covariance, coefficients=coefficients)
+    model = whitened_model(fit, problem.selected)
+    drawn = nuts.sample(model, draws=3000, tune=500, chains=2, seed=0, target_accept=0.9).posterior
+
+    hits, rows = (frame.groupby("team").hired.agg(how).to_numpy() for how in ("sum", "size"))
+    intercept, spread = np.meshgrid(np.linspace(-3, 2, 101), np.arange(0.01, 4, 0.02))
+    nodes, masses = np.polynomial.hermite_e.hermegauss(40)
+    logit = (intercept[..., None] + spread[..., None] * nodes)[..., None]
+    by_team = hits * log_expit(logit) + (rows - hits) * log_expit(-logit)
+    density = logsumexp(by_team, b=masses[:, None], axis=2).sum(axis=2)
+    posterior = softmax(density - (spread / SPREAD_PRIOR) ** 2 / 2)
+    for grid, draws in [(spread, drawn["spread"]), (intercept, drawn["coefficients"][..., 0])]:
+        mean = (posterior * grid).sum()
+        sd = np.sqrt((posterior * (grid - mean) ** 2).sum())
+        assert float(draws.mean()) == pytest.approx(mean, abs=0.08 * sd)
+        assert float(draws.std()) == pytest.approx(sd, rel=0.06)
+
+
+def test_the_jackknife_matches_a_conjugate_posterior_under_design_weights(monkeypatch):
+    monkeypatch.setattr(jackknife, "_KEPT_CELLS", 0)
+    monkeypatch.setattr(jackknife, "_BATCH_CELLS", 100_000)
+    frame = pool(300, teams=2, spread=0.4)
+    mass = np.random.default_rng(0).uniform(0.3, 1.7, len(frame))
+    hired, team = frame.hired.to_numpy(), frame.team.to_numpy()
+    with pm.Model() as model:
+        pm.Binomial("flag", 1, pm.Beta("chance", 1, 1, shape=2)[team], observed=hired)
+    problem = replace(problem_of(frame[["team"]], hired), design_weights=mass)
+    weights = PyMCModel(model, draws=3000).weigh(problem)
+
+    # Under Beta(1 + hits, 1 + misses), the mean of 1 / chance is (1 + rows) / hits.
+    hits, rows = np.bincount(team, mass * hired), np.bincount(team, mass)
+    ratio = hits.sum() / rows.sum() * (1 + rows) / hits
+    assert weights.ratio == pytest.approx(ratio[team[hired]], rel=0.01)
+    gradient = np.where(team[hired] == 0, 1.0, -0.5)[:, None]
+    pull = np.bincount(team[hired], gradient[:, 0])
+    exact = mass * pull[team] * (1 / (1 + rows[team]) - hired / hits[team])
+    assert weights.influence(gradient)[:, 0] == pytest.approx(exact, rel=0.12)
+    assert not model.potentials
+
+
+def test_a_users_model_needs_no_controls_and_agrees_with_the_default():
+    frame = pool()
+    own = sb.Study(frame, selected="hired", weighting=probit(frame)).correlation("score", "y")
+    fast = study(frame, "logistic").correlation("score", "y")
+    assert own.estimate == pytest.approx(fast.estimate, abs=0.3 * fast.draws.std())
+    assert own.draws.std() == pytest.approx(fast.draws.std(), rel=0.15)
+
+
+def test_a_function_builds_the_model_for_a_reference_sample():
+    sample, reference = pool(3000).dropna()[["score", "y"]], pool(seed=1)[["score"]]
+    result = sb.Study(sample, population=reference, weighting=probit, estimator="weights").mean("y")
+    assert result.interval()[0] < 0 < result.interval()[1] < result.uncorrected
+
+
+def with_outcome(frame):
+    with probit(frame) as model:
+        pm.Normal("outcome", model["b"][0], observed=frame.y.dropna())
+    return model
+
+
+def with_hidden_outcome(frame):
+    with probit(frame) as model:
+        pm.Potential("outcome", -((frame.y.dropna().to_numpy() - model["b"][0]) ** 2).sum())
+    return model
+
+
+def with_discrete_parameter(frame):
+    with probit(frame) as model:
+        pm.Bernoulli("switch", 0.5)
+    return model
+
+
+def not_a_chance(frame):
+    with pm.Model() as model:
+        pm.Poisson("flag", pm.Exponential("rate", 1), observed=frame.hired)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (with_outcome, "feed back.*'outcome'"),
+        (with_hidden_outcome, "feed back.*'outcome'"),
+        (with_discrete_parameter, "discrete 'switch'"),
+        (not_a_chance, "add up to one"),
+        (lambda frame: probit(frame.sort_values("score")), "differs from 'hired'"),
+        (lambda frame: probit(frame.head(50)), "has 300 rows"),
+        (lambda frame: probit(frame.assign(score=frame.y)), "missing values"),
+        (lambda frame: None, "got NoneType"),
+        (Hierarchical("teem"), "Did you mean 'team'"),
+    ],
+)
+def test_unusable_models_are_refused(build, message):
+    with pytest.raises(sb.DataError, match=message):
+        study(pool(300), build).mean("y")
+
+
+def test_bad_settings_are_refused_at_once():
+    with pytest.raises(sb.DataError, match="chains"):
+        PyMCLogistic(chains=1)
+    with pytest.raises(sb.DataError, match="target_accept"):
+        Hierarchical("team", target_accept=95)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
+def test_ctrl_c_raises_instead_of_returning_part_of_a_trace():
+    frame = pool(400)
+    problem = problem_of(frame[["score"]], frame.hired.to_numpy())
+    model = whitened_model(PyMCLogistic().fit_selection(problem), problem.selected)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.4)
+        with pytest.raises(KeyboardInterrupt):
+            nuts.sample(model, draws=500_000, tune=100, chains=2, seed=0)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def test_health_reports_the_worst_parameter_and_ignores_constants():
+    draws = np.random.default_rng(0).normal(size=(4, 500, 3))
+    draws[..., 2] = 1
+    diverging = np.arange(2000).reshape(4, 500) < 7
+
+    def health():
+        return SamplerHealth.of(
+            from_dict({"posterior": {"b": draws}, "sample_stats": {"diverging": diverging}})
+        )
+
+    assert health().r_hat < 1.01
+    assert health().ess == pytest.approx(2000, rel=0.2)
+    assert health().divergences == 7
+    draws[0, :, 1] += 3
+    assert health().r_hat > 1.3
+    draws[0] = 1
+    assert health().r_hat == np.inf
