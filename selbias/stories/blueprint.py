@@ -82,6 +82,8 @@ class Blueprint:
             n for n, v in self.hyperparameters.items() if self.size in graph_inputs([v])
         ]:
             raise DataError(f"{listing(untagged)} varies by applicant; give it dims={APPLICANT!r}.")
+        if POPULATION_R in named and self.size in graph_inputs([named[POPULATION_R]]):
+            raise DataError(f"{POPULATION_R!r} must be a formula in the parameters alone.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         # joblib's own pickler trips over the methods that PyMC attaches to a model.

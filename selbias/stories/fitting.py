@@ -60,7 +60,7 @@ def fit(story: "Story", data: Any, seed: int | None, allow_misfit: bool, **sampl
     trace["posterior"][POPULATION_R] = xr.DataArray(r_draws, dims=("chain", "draw"))
     add_predictive(trace, story, evidence, _spread(draws, REPLICATES), rng)
     notes = (
-        f"The result holds only if the data arose as the story says.",
+        "The result holds only if the data arose as the story says.",
         f"Read for everyone: {listing(evidence.rejected, most=30)}. Read for the selected alone: "
         f"{listing((n for n in evidence.selected if n not in evidence.rejected), most=30)}.",
     )

@@ -66,6 +66,22 @@ def test_the_higher_of_two_peaks_is_found(reference, dataset):
         assert peak.point["rho"] == pytest.approx(rho, abs=0.005)
 
 
+def test_a_peak_that_the_sampler_missed_is_noted_or_refused():
+    equations = read_equations(pool(200), "performance ~ score", "hired ~ score + vacancies")
+    rng = np.random.default_rng(0)
+    gamma, rho = rng.normal(0.1, 0.1, (2, 200, 3)), rng.normal(0.6, 0.05, (2, 200))
+
+    def notes(gap):
+        peaks = [heckman_model._Peak(0, {"rho": 0.6}), heckman_model._Peak(-gap, {"rho": -0.5})]
+        return heckman_model._notes(equations, gamma, rho, peaks)
+
+    _, weak, rival = notes(20)
+    assert "weakly" in weak
+    assert "20.0 lower" in rival
+    with pytest.raises(sb.DataError, match="cannot choose"):
+        notes(1)
+
+
 def test_selection_on_the_outcome_is_undone():
     formulas = {"outcome": "performance ~ score", "selection": "hired ~ score + vacancies"}
     result = heckman(pool(), **formulas, draws=300, tune=300, seed=0)
