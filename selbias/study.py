@@ -322,7 +322,7 @@ class Study:
         threshold : float
             The correlation that the tipping points refer to.
         stage : str, optional
-            The hurdle that depends on `y`; by default the last.
+            The hurdle that depends on `y`; by default the last at which `y` is unknown.
         prob : float
             The probability inside the intervals.
         """
@@ -410,9 +410,9 @@ class Study:
         Result
             By group and term, with each group's own line as the part ``lines``.
         """
-        from selbias.analysis.subgroups import differential_prediction
+        from selbias.analysis.subgroups import by_group, differential_prediction
 
-        return differential_prediction(self._setup.analysis([x], [y], group), reference, at)
+        return differential_prediction(by_group(self._setup, [x], y, group), reference, at)
 
     def subgroup_differences(self, x: Any, y: str, *, group: str, reference: Any = None) -> Result:
         """Estimate Cohen's d between groups, on one or more predictors `x` and on `y`.
@@ -420,9 +420,9 @@ class Study:
         `reference` is as for `differential_prediction`. The part ``moments`` has each group's means
         and SDs.
         """
-        from selbias.analysis.subgroups import subgroup_differences
+        from selbias.analysis.subgroups import by_group, subgroup_differences
 
-        return subgroup_differences(self._setup.analysis(as_names(x), [y], group), reference)
+        return subgroup_differences(by_group(self._setup, as_names(x), y, group), reference)
 
     def impact_ratios(
         self,

@@ -47,7 +47,8 @@ def sensitivity(
     )
     names = [*analysis.x, *analysis.y]
     baseline = questions.correlation(analysis, names, (), "pearson", matrix=False)
-    k = analysis.table.last - 1 if stage is None else stage_number(analysis.table, stage)
+    last_unknown = max(analysis.levels[names[1]] - 1, 0)
+    k = last_unknown if stage is None else stage_number(analysis.table, stage)
     tilt = _tilt(analysis, k)
     variables = [*analysis.variables(analysis.x), tilt.y]
     sd = float(np.sqrt(analysis.observed.moments([tilt.y]).covariance.item()))

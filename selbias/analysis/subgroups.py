@@ -15,7 +15,7 @@ from selbias.data.controls import MISSING_LEVEL
 from selbias.data.frames import read_numbers
 from selbias.data.table import FEWEST_SELECTED, Table
 from selbias.data.variables import known_from
-from selbias.errors import DataError, suggestion
+from selbias.errors import DataError, listing, suggestion
 from selbias.posterior.estimands.regression import require_estimable
 from selbias.posterior.estimands.second_moments import function_of_moments
 from selbias.posterior.moments import Quantities
@@ -24,6 +24,36 @@ from selbias.results.result import Result
 
 # The Uniform Guidelines leave groups below this share out of the comparison of rates.
 _LEAST_REFERENCE_SHARE = 0.02
+
+
+def by_group(setup: Setup, x: Sequence[Any], y: Any, group: Any) -> Analysis:
+    """Return the analysis of the groups that are large enough, with a note that names any others.
+
+    Each group is estimated for itself, so leaving one out does not bias the rest.
+    """
+    table = setup.table
+    if table.margins is not None or table.measured_from(group):
+        return setup.analysis(x, [y], group)
+    column = table.column(group)
+    _, first, codes = np.unique(column.values, return_index=True, return_inverse=True)
+    large = np.bincount(codes, table.selected) >= FEWEST_SELECTED
+    if large.all() or large.sum() < 2 or len(large) > MOST_GROUPS:
+        return setup.analysis(x, [y], group)
+    fewer = Setup(table.restrict(large[codes]), setup.graph, setup.controls, setup.options)
+    analysis = fewer.analysis(x, [y], group)
+    small = _labels(table, group, first[~large])
+    note = (
+        f"Left out: {len(small)} group(s) of {group!r} with fewer than {FEWEST_SELECTED} selected "
+        f"rows ({listing(small)})."
+    )
+    return replace(analysis, fitted=replace(analysis.fitted, notes=(*analysis.fitted.notes, note)))
+
+
+def _labels(table: Table, group: Any, rows: np.ndarray) -> list[Any]:
+    found = zip(
+        table.series(group).iloc[rows].tolist(), table.column(group).missing[rows], strict=True
+    )
+    return [MISSING_LEVEL if missing else label for label, missing in found]
 
 
 def differential_prediction(analysis: Analysis, reference: Any, at: float | None) -> Result:
@@ -149,12 +179,12 @@ def impact_ratios(
     require_between("prob", prob, 0, 1)
     table, options = setup.table, setup.options
     rows, passed = _passing(table, group, x, cutoff, stage)
-    column, series = table.column(group).take(rows), table.series(group).iloc[rows]
-    _, first, codes = np.unique(column.values, return_index=True, return_inverse=True)
+    _, first, codes = np.unique(
+        table.column(group).values[rows], return_index=True, return_inverse=True
+    )
     if not 2 <= len(first) <= MOST_GROUPS:
         raise DataError(f"group= needs 2 to {MOST_GROUPS} groups; {group!r} has {len(first):,}.")
-    found = zip(series.iloc[first].tolist(), column.missing[first], strict=True)
-    labels = [MISSING_LEVEL if missing else label for label, missing in found]
+    labels = _labels(table, group, rows[first])
     weights = table.design_weights[rows]
     clusters = None if table.cluster is None else table.cluster[rows]
     rate, size = np.transpose(

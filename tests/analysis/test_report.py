@@ -161,6 +161,13 @@ def test_a_failed_graph_check_gives_no_corrected_figure(tmp_path):
         assert page.sections[heading].startswith("Not computed. In the graph")
 
 
+def test_the_summary_shows_adverse_impact_whichever_group_is_the_reference(tmp_path):
+    data = pool()
+    data["hired"] &= (data["site"] != "south") | (data.index % 2 == 0)
+    page = report(study(data), tmp_path, group="site", reference="south")
+    assert re.search(r"that of 'south'.* is below four-fifths\.", page.sections["Summary"])
+
+
 def test_a_group_that_the_graph_lacks_keeps_its_impact_ratios(tmp_path):
     example = hiring_example(n=1200)
     groups = report(study(example.data, graph=example.graph), tmp_path, group="site").sections[

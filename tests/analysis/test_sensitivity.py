@@ -195,6 +195,14 @@ def test_an_outcome_that_is_a_control_leaves_nothing_to_vary():
         study(data, controls=[Y]).sensitivity(X, Y)
 
 
+def test_the_default_hurdle_is_the_last_before_the_outcome_is_known():
+    data = pool().assign(stayed=lambda d: d["hired"] & (d.index % 4 > 0))
+    one = study(data, selected=["hired", "stayed"], controls=[CONTROLS, [*CONTROLS, Y]])
+    result, alone = (s.sensitivity(X, Y, odds_ratios=2) for s in (one, study(data)))
+    assert result.stage == "hired"
+    np.testing.assert_allclose(result.table["estimate"], alone.table["estimate"], atol=0.015)
+
+
 def test_a_failed_graph_check_says_how_to_go_on():
     graph = sb.SelectionGraph([(X, Y), (Y, "hired")], selection="hired")
     with pytest.raises(sb.NotRecoverableError, match="controls= and no graph"):

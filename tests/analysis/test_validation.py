@@ -133,6 +133,15 @@ def test_subgroup_d(large, data):
         assert result.uncorrected["b", name] == pytest.approx(cohens_d(data[data["s"]], name))
 
 
+def test_a_small_group_is_left_out_by_name_and_the_rest_are_compared():
+    data = everyone(1500)
+    data.loc[:7, "g"] = "rare"
+    result = study(data).subgroup_differences("x", "y", group="g")
+    without = study(data[8:]).subgroup_differences("x", "y", group="g")
+    pd.testing.assert_series_equal(result.estimate, without.estimate)
+    assert any("Left out" in note and "'rare'" in note for note in result.notes)
+
+
 def counted(cells):
     rows = [
         (g, stage)

@@ -108,7 +108,7 @@ def _cut_score_impact(request: Request) -> Iterator[Block]:
 
 
 def _impact(request: Request, cutoff: float | None, passing: str) -> Iterator[Block]:
-    table = request.impact(cutoff)
+    table = request.impact(cutoff, request.reference)
     shown = table[table["n"] >= FEWEST_SELECTED]
     rows = [
         (

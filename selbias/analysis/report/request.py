@@ -91,13 +91,13 @@ class Request:
                 f"{self.group!r} is not in the graph, so nothing says how it bears on selection "
                 "and the outcome. Add it to the graph, with its arrows."
             )
-        return self.setup.analysis([self.x], [self.y], self.group)
+        return subgroups.by_group(self.setup, [self.x], self.y, self.group)
 
     @cached_property
     def prediction(self) -> Result:
         return subgroups.differential_prediction(self.grouped, self.reference, None)
 
-    def impact(self, cutoff: float | None) -> pd.DataFrame:
+    def impact(self, cutoff: float | None, reference: Any) -> pd.DataFrame:
         """Return the impact ratios at a cut score, or of the actual selection."""
         return subgroups.impact_ratios(
             self.setup,
@@ -105,7 +105,7 @@ class Request:
             x=None if cutoff is None else self.x,
             cutoff=cutoff,
             stage=None,
-            reference=self.reference,
+            reference=reference,
             prob=self.prob,
         )
 
@@ -166,8 +166,8 @@ def attempt(request: Request, section: Callable[[Request], Iterable[Block]]) -> 
 def reason(error: SelbiasError) -> str:
     if isinstance(error, NotRecoverableError):
         return (
-            "In the graph, nothing that is measured for everyone accounts for how selection "
-            "relates to these variables, so the selected cannot stand in for the rest."
+            "In the graph, selection is related to these variables in a way that the controls do "
+            "not account for, so the selected cannot stand in for the rest."
         )
     if isinstance(error, OverlapError):
         return (

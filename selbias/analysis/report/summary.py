@@ -87,15 +87,20 @@ def _extrapolation(request: Request) -> str:
 
 
 def _rates(request: Request) -> str:
-    table = request.impact(None)
+    # Against the highest rate, since a chosen reference may itself be the group at a disadvantage.
+    table = request.impact(None, None)
     table = table[(table["n"] >= FEWEST_SELECTED) & ~table["reference"]]
     if table.empty:
         return f"No two groups of {request.group!r} are large enough to compare."
     row = next(table.nsmallest(1, "ratio").itertuples())
+    side = "below" if row.ratio < FOUR_FIFTHS else "not below"
+    doubt = ", but the interval leaves that open" * (
+        row.ratio_lower < FOUR_FIFTHS < row.ratio_upper
+    )
     return (
-        f"The lowest impact ratio by {request.group!r} is {row.ratio:.3f} ({request.interval} "
-        f"{row.ratio_lower:.3f} to {row.ratio_upper:.3f}), for {names([row.Index])}. That is "
-        f"{'below' if row.ratio < FOUR_FIFTHS else 'not below'} four-fifths."
+        f"By {request.group!r}, the lowest rate is that of {names([row.Index])}, at "
+        f"{row.ratio:.3f} of the highest ({request.interval} {row.ratio_lower:.3f} to "
+        f"{row.ratio_upper:.3f}). That impact ratio is {side} four-fifths{doubt}."
     )
 
 
