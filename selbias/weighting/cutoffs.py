@@ -133,13 +133,17 @@ class Axis:
         population, chosen = self.population, self.chosen
         start, edge = population.up_to(low), population.below(high)
         share = (edge - start) / population.total
-        steep = np.interp(0 if fitted else share, *_STEEP_EVIDENCE_BY_SHARE)
+        steep = np.interp(share, *_STEEP_EVIDENCE_BY_SHARE)
         steep += _EVIDENCE_PER_COEFFICIENT * fitted
         centre = ndtri(np.minimum(edge, population.total - 0.5) / population.total)
         bounds = np.append(population.quantile(ndtr(centre + _OFFSETS)), high)
         bounds = np.unique(bounds[bounds > low])
-        # The last bin holds the last bound's own value, which may be a whole level of a scale.
-        bounds = np.append(bounds, np.nextafter(bounds[-1], np.inf))
+        # The last bin holds the last bound's own value, which may be a whole level of a scale, and
+        # any of a sample that lies beyond all of its reference.
+        last = bounds[-1]
+        bounds = np.append(
+            bounds, np.nextafter(last, np.inf) if last < population.values[-1] else np.inf
+        )
         people = np.append(start, population.below(bounds))
         hits = np.append(chosen.up_to(low), chosen.below(bounds))
         middle = np.clip((people[1:] + people[:-1]) / 2, 0.25, population.total - 0.25)

@@ -117,21 +117,9 @@ class _Search:
         self.categorical = [column for column in columns if column.levels is not None]
 
     def categories(self) -> None:
-        problem = self.problem
         for column in self.categorical:
             levels = np.array(column.levels, dtype=object)
-            codes, size = column.values[self.left], len(levels)
-            share = np.bincount(codes, problem.target[self.left], size)
-            hits = np.bincount(codes, problem.selected[self.left], size)
-            rows = np.bincount(codes, problem.target[self.left] > 0, size)
-            mass = rows if problem.nested else share
-            expected = mass * hits.sum() / mass[hits > 0].sum(initial=1e-300)
-            # A small reference sample limits the evidence, however large the selected sample.
-            expected = expected if problem.nested else np.minimum(expected, 2 * rows)
-            bare = hits <= BARE * hits.sum() * mass / mass.sum()
-            closed = bare & (expected >= _EXPECTED_IF_LARGE)
-            if share[closed].sum() < _LARGE_SHARE:
-                closed &= (expected >= _EXPECTED_IF_SMALL) & (share >= LEAST_SHARE)
+            closed = self._closed_levels(column.values[self.left], len(levels))
             if not closed.any():
                 continue
             if column.name.endswith(" is missing") and closed[-1]:
@@ -183,6 +171,22 @@ class _Search:
             for inside, *_ in self._cutoffs(index.round(8), self.left, 1, fitted):
                 self._record(inside, self._combination(inside))
         return indices[-1][0].round(8)
+
+    def _closed_levels(self, codes: np.ndarray, size: int) -> np.ndarray:
+        problem = self.problem
+        share = np.bincount(codes, problem.target[self.left], size)
+        hits = np.bincount(codes, problem.selected[self.left], size)
+        rows = np.bincount(codes, problem.target[self.left] > 0, size)
+        # Rows of a pool are evidence one by one; a reference's count by what they stand for.
+        mass = rows if problem.nested else share
+        expected = mass * hits.sum() / max(mass[hits > 0].sum(), 1e-12)
+        if not problem.nested:
+            # A small reference limits the evidence, however large the sample.
+            expected = np.minimum(expected, 2 * rows)
+        closed = (hits * mass.sum() <= BARE * hits.sum() * mass) & (expected >= _EXPECTED_IF_LARGE)
+        if share[closed].sum() < _LARGE_SHARE:
+            closed &= (expected >= _EXPECTED_IF_SMALL) & (share >= LEAST_SHARE)
+        return closed
 
     def _cutoffs(
         self, values: np.ndarray, among: np.ndarray, searches: int, fitted: int = 0

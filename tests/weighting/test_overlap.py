@@ -153,6 +153,16 @@ def test_a_reference_that_oversamples_a_thin_tail_makes_no_cut_off():
     assert not find_overlap(replace(problem, design_weights=weights)).regions
 
 
+@pytest.mark.parametrize(
+    "apart", [lambda d: d.assign(score=d.score / 100), lambda d: d.assign(site=d.site.str.upper())]
+)
+def test_a_reference_that_shares_no_value_with_the_sample_is_refused(apart):
+    sample, reference = applicants(lambda d: 1, n=300), apart(applicants(lambda d: 0, n=300))
+    both = pd.concat([sample, reference], ignore_index=True).assign(odd=np.arange(600) % 2)
+    problem = problem_of(both[["site", "score", "odd"]], both.hired.to_numpy(), nested=False)
+    assert find_overlap(problem).share == pytest.approx(1)
+
+
 def test_the_share_beyond_the_selected_is_reported_without_a_refusal():
     frame = applicants(lambda d: expit(-2.5 + (d.score - 60) / 5), n=600)
     overlap = search(frame, ["score"])
