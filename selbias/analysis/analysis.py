@@ -61,14 +61,10 @@ class Analysis:
     @cached_property
     def levels(self) -> dict[Any, int]:
         """The level from which each column is read."""
-        levels = {}
-        for name in (*self.x, *self.y):
-            controlled = [
-                k for k, names in enumerate(self.identification.controls) if name in names
-            ]
-            earliest = min(controlled, default=self.table.last) if name in self.y else 0
-            levels[name] = max(earliest, known_from(self.table, name))
-        return levels
+        return {
+            name: max(known_from(self.table, name), self._controlled_from(name) * (name in self.y))
+            for name in (*self.x, *self.y)
+        }
 
     def variables(self, names: Sequence[Any]) -> list[Variable]:
         return read_variables(self.table, names, self.levels)
@@ -144,7 +140,13 @@ class Analysis:
 
     @property
     def _known_levels(self) -> dict[Any, int]:
-        return self.levels | ({} if self.by is None else {self.by: self.groups.level})
+        """The level from which each column helps to predict; a control does so even with gaps."""
+        levels = {name: min(k, self._controlled_from(name)) for name, k in self.levels.items()}
+        return levels | ({} if self.by is None else {self.by: self.groups.level})
+
+    def _controlled_from(self, name: Any) -> int:
+        stages = enumerate(self.identification.controls)
+        return next((level for level, names in stages if name in names), self.table.last)
 
     def _obstacle_to_a_model(self) -> str | None:
         if not self.fitted.stages[0].problem.target.any():

@@ -1,6 +1,7 @@
 """Formulas, limited to arithmetic on columns so that no formula can run arbitrary code."""
 
 import ast
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 from formulaic import Formula
 from formulaic.errors import FormulaicError
+from formulaic.parser.algos import tokenize
 from formulaic.utils.code import sanitize_variable_names
 
 from selbias.data.frames import Column
@@ -18,6 +20,8 @@ from selbias.data.variables import Variable, read_variables
 from selbias.errors import DataError, listing, suggestion
 
 MOST_TERMS = 100
+# Numbers are read as floats, but C(grade) should name its levels [T.1] and not [T.1.0].
+_WHOLE_LEVEL = re.compile(r"(?<=\d)\.0\]")
 _NUMPY = {"abs", "clip", "exp", "log", "log10", "log1p", "log2", "maximum", "minimum", "power"}
 _FUNCTIONS = {
     *("C", "I", "bs", "center", "cr", "exp", "log", "log10", "log2", "poly", "scale"),
@@ -46,7 +50,7 @@ class Regression:
 
 def parse_regression(text: str) -> Regression:
     with _explained(text):
-        formula = Formula(text) if isinstance(text, str) else None
+        formula = _parse(text) if isinstance(text, str) else None
     sides = [getattr(formula, side, None) for side in ("lhs", "rhs")]
     if any(side is None or isinstance(side, tuple) or len(side) == 0 for side in sides):
         raise DataError(f"A formula reads like 'performance ~ score + site'; got {text!r}.")
@@ -69,7 +73,7 @@ def regression_variables(
 def control_matrix(text: str, controls: Sequence[Column]) -> np.ndarray:
     """Evaluate the right-hand side of a selection model on the controls."""
     with _explained(text):
-        side = Formula(text)
+        side = _parse(text)
     if hasattr(side, "lhs"):
         raise DataError(f"terms= takes the right-hand side of a formula alone; got {text!r}.")
     names = [column.name for column in controls]
@@ -103,7 +107,12 @@ def _side_variables(text: str, side: Any, table: Table, levels: dict[Any, int]) 
             if term_level[term] == level:
                 sources = _columns_of([term])
                 variables[term] = [
-                    Variable(matrix.columns[j], matrix.iloc[:, j].to_numpy(float), level, sources)
+                    Variable(
+                        _WHOLE_LEVEL.sub("]", matrix.columns[j]),
+                        matrix.iloc[:, j].to_numpy(float),
+                        level,
+                        sources,
+                    )
                     for j in positions
                 ]
     return [variable for term in side for variable in variables.get(term, [])]
@@ -139,11 +148,23 @@ def _columns_of(terms: Collection[Any] | Any) -> tuple[str, ...]:
         if factor.eval_method.value == "lookup":
             names.append(factor.expr)
         elif factor.eval_method.value == "python":
-            aliases: dict[str, str] = {}
-            code = sanitize_variable_names(factor.expr, {}, aliases)
-            found = _names_in(ast.parse(code, mode="eval").body, factor.expr)
-            names += [aliases.get(name, name) for name in found]
+            names += _columns_in(factor.expr)
     return tuple(dict.fromkeys(names))
+
+
+def _parse(text: str) -> Any:
+    """Check all code first, since formulaic evaluates calls on the left side as it parses."""
+    for token in tokenize(text):
+        if token.kind is token.Kind.PYTHON:
+            _columns_in(token.token)
+    return Formula(text)
+
+
+def _columns_in(expression: str) -> list[str]:
+    aliases: dict[str, str] = {}
+    code = sanitize_variable_names(expression, {}, aliases)
+    found = _names_in(ast.parse(code.strip(), mode="eval").body, expression)
+    return [aliases.get(name, name) for name in found]
 
 
 def _names_in(node: ast.AST, expression: str) -> list[str]:

@@ -44,7 +44,7 @@ class _Numeric:
         far = max(centre - ordered[0], ordered[-1] - centre) > 1.5 * _TAIL * scale
         if far and len(np.unique(grid)) > 2:
             standard = (ordered - centre) / scale
-            tail_scale, grid = float(np.std(standard - _tame(standard))), _tame(grid)
+            tail_scale, grid = max(float(np.std(standard - _tame(standard))), 1), _tame(grid)
         return cls(values, centre, scale, tail_scale, *_spline(grid))
 
     def linear(self, rows: Rows) -> np.ndarray:

@@ -15,15 +15,18 @@ from selbias.posterior.chain import Stage
 # Typical size of each kind of term, per standard deviation of its variables. The mean's are in
 # residual standard deviations or log odds, and the variance's in logs.
 MEAN_SCALES = {
-    "linear": 0.3,
+    "linear": 0.35,
     "levels": 0.3,
-    "smooth": 0.04,
-    "focus smooth": 0.08,
-    "focus pair": 0.05,
-    "pair": 0.02,
+    "smooth": 0.03,
+    "focus smooth": 0.04,
+    "focus pair": 0.04,
+    "pair": 0.015,
 }
-VARIANCE_SCALES = {"linear": 0.08, "levels": 0.1, "focus smooth": 0.04}
-K = dict(tilt=0.0, index=1, logodds=2.0, varmean=1, refit=1)
+BINARY_SCALES = {kind: 2 * scale for kind, scale in MEAN_SCALES.items()}
+VARIANCE_SCALES = {"linear": 0.06, "levels": 0.1, "focus smooth": 0.03}
+# No row counts for more than this many rows of average noise in the fit of the mean.
+_MOST_PRECISION = 10
+K = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +50,6 @@ class Model:
     fit: Fit
     design: Design
 
-    def predict(self) -> np.ndarray:
-        return self.fit.family.mean(self.design.times(self.fit.coefficients))
-
 
 class Predictors:
     """The designs that every variable's model shares at one stage.
@@ -62,57 +62,44 @@ class Predictors:
         most freely, since the estimate depends on them directly.
     """
 
-    def __init__(self, stage: Stage, known: Sequence[Column], shares: np.ndarray) -> None:
-        self._stage = stage
+    def __init__(self, stage: Stage, known: Sequence[Column]) -> None:
+        self._basis, self._known = stage.problem.basis, list(known)
         self._passed = np.flatnonzero(stage.problem.selected)
-        self._focus = list(known)
-        self._shares = shares
         logit = stage.weights.logit
         # The log odds of selection is the direction in which the selected are unrepresentative.
-        if K["index"] and logit is not None and np.ptp(logit) > 1e-9:
-            self._focus.insert(0, Column("(log odds of selection)", logit))
-
-    @cached_property
-    def _designs(self) -> tuple[Design, Design]:
-        design = self._stage.problem.basis.design(self._stage.predictors, focus=self._focus)
-        return design, design.take(self._passed)
+        informative = logit is not None and np.ptp(logit) > 1e-9
+        self._index = [Column("(log odds of selection)", logit)] if informative else []
+        self._controls = stage.predictors
+        self._design = self._basis.design([*self._index, *self._controls], focus=self._known)
+        self._fitted = self._design.take(self._passed)
 
     def model(self, later: Conditional, *, binary: bool) -> Conditional:
         """Carry a variable back across the stage, from what the next level knows of it."""
-        design, fitted = self._designs
-        y = later.mean
-        tilt = (self._shares / self._shares.mean()) ** K["tilt"]
-        tilt /= tilt.mean()
+        y, observed = later.mean, later.variance is None
         if binary:
-            scales = {kind: K["logodds"] * scale for kind, scale in MEAN_SCALES.items()}
-            dispersion = 1.0 if later.variance is None else None
-            model = Model(
-                fit_glm(fitted, y, BINOMIAL, scales=scales, dispersion=dispersion), design
-            )
-            mean = model.predict()
-            return Conditional(mean, np.maximum(mean * (1 - mean), 1e-12), model)
+            dispersion = 1.0 if observed else None
+            fit = fit_glm(self._fitted, y, BINOMIAL, scales=BINARY_SCALES, dispersion=dispersion)
+            mean = BINOMIAL.mean(self._design.times(fit.coefficients))
+            return Conditional(mean, BINOMIAL.variance(mean), Model(fit, self._design))
 
-        scales = dict(MEAN_SCALES)
-        mean_model = Model(fit_glm(fitted, y, GAUSSIAN, scales=scales, weights=tilt), design)
-        first = mean_model.fit
-        squares = (y - first.mean) ** 2 / (1 - first.leverage)
-        squares += 1e-12 + (0 if later.variance is None else later.variance)
-        variance_model = self._variance_model(squares, mean_model.predict())
-        variance = variance_model.predict()
-        if K["refit"] and later.variance is None:
-            precision = tilt * squares.mean() / variance[self._passed]
-            precision = np.minimum(precision, 10)
-            mean_model = Model(
-                fit_glm(fitted, y, GAUSSIAN, scales=scales, weights=precision), design
-            )
-        return Conditional(mean_model.predict(), variance, mean_model, variance_model)
+        fit = fit_glm(self._fitted, y, GAUSSIAN, scales=MEAN_SCALES)
+        squares = (y - fit.mean) ** 2 / (1 - fit.leverage) + 1e-12
+        squares += 0 if later.variance is None else later.variance
+        variance, variance_model = self._variance(squares)
+        if observed:
+            precision = np.minimum(squares.mean() / variance[self._passed], _MOST_PRECISION)
+            fit = fit_glm(self._fitted, y, GAUSSIAN, scales=MEAN_SCALES, weights=precision)
+        mean = self._design.times(fit.coefficients)
+        return Conditional(mean, variance, Model(fit, self._design), variance_model)
 
-    def _variance_model(self, squares: np.ndarray, mean: np.ndarray) -> Model:
-        focus = list(self._focus)
-        if K["varmean"] and np.ptp(mean) > 1e-9:
-            focus.append(Column("(fitted mean)", mean))
-        design = self._stage.problem.basis.design(
-            self._stage.predictors, focus=focus, flexible=False
-        )
+    @cached_property
+    def _variance_design(self) -> Design:
+        focus = [*self._index, *self._known]
+        return self._basis.design(self._controls, focus=focus, flexible=False)
+
+    def _variance(self, squares: np.ndarray) -> tuple[np.ndarray, Model]:
+        design = self._variance_design
         fit = fit_glm(design.take(self._passed), squares, GAMMA, scales=VARIANCE_SCALES)
-        return Model(fit, design)
+        # An exponential would explode on a far-out row, so it stops a little past what was seen.
+        logs = design.times(fit.coefficients).clip(fit.predictor.min() - 1, fit.predictor.max() + 1)
+        return np.exp(logs), Model(fit, design)

@@ -42,8 +42,7 @@ class OutcomeModels:
         ]
         for k in reversed(range(variable.level)):
             if k not in self._predictors:
-                stage, shares = self.chain.stages[k], self.chain.shares[k + 1]
-                self._predictors[k] = Predictors(stage, self.known[k], shares)
+                self._predictors[k] = Predictors(self.chain.stages[k], self.known[k])
             levels.insert(0, self._predictors[k].model(levels[0], binary=variable.binary))
         if variable.level:
             self._fitted[key] = levels
