@@ -133,8 +133,6 @@ class Axis:
         population, chosen = self.population, self.chosen
         start, edge = population.up_to(low), population.below(high)
         share = (edge - start) / population.total
-        steep = np.interp(share, *_STEEP_EVIDENCE_BY_SHARE)
-        steep += _EVIDENCE_PER_COEFFICIENT * fitted
         centre = ndtri(np.minimum(edge, population.total - 0.5) / population.total)
         bounds = np.append(population.quantile(ndtr(centre + _OFFSETS)), high)
         bounds = np.unique(bounds[bounds > low])
@@ -160,6 +158,10 @@ class Axis:
             beside = near & ~bare
             if hits[beside].sum() * np.log(rows[near].sum() / rows[beside].sum()) < drop:
                 continue
+            # Fitting an index sharpens its edge at close range, so there the share earns no easing.
+            earned = 0 if fitted and width == _WINDOWS[0] else share
+            steep = np.interp(earned, *_STEEP_EVIDENCE_BY_SHARE)
+            steep += _EVIDENCE_PER_COEFFICIENT * fitted
             fit = _profile(position[near], hits[near], rows[near], floor)
             too_steep = _SLOPES[fit.argmax()] >= min(_ABRUPT, _STEEP_AND_WIDE / share)
             if too_steep and fit.max() - fit[_SLOPES <= _GENTLE].max() >= steep:
