@@ -7,7 +7,6 @@ from importlib.metadata import version
 from selbias.analysis.identification import identify
 from selbias.analysis.report.request import Request, bullets, names, reason
 from selbias.errors import NotRecoverableError
-from selbias.posterior.chain import RESIDUAL_CAP_POWER
 from selbias.results.document import Block, Bullets, Grid, Picture, Text
 
 _ESTIMATORS = {
@@ -26,7 +25,7 @@ _ESTIMATORS = {
     ),
 }
 _TAILS = {
-    None: f"capped at n^{RESIDUAL_CAP_POWER:g} times their mean and scaled to a mean of 1",
+    None: "capped, since they carry only the errors of prediction, and scaled to a mean of 1",
     "ipw": "used as they are",
     "snips": "scaled to a mean of 1",
     "truncated_ipw": "capped at √n times their mean",
