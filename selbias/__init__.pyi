@@ -15,6 +15,7 @@ from .graph import gallery as gallery
 from .graph import load_graph as load_graph
 from .results.diagnostics import Diagnostics as Diagnostics
 from .results.result import Result as Result
+from .results.sensitivity import Sensitivity as Sensitivity
 from .results.storage import load_result as load_result
 from .study import Study as Study
 

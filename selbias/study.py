@@ -49,7 +49,7 @@ class Study:
         scikit-learn classifier, or a PyMC model of selection.
     stabilize : {"ipw", "snips", "truncated_ipw", "truncated_snips", "psis"}, optional
         By default, weights that stand alone are Truncated SNIPS unless they meet exact
-        constraints, and weights on residuals are capped at n^¼ times their mean.
+        constraints, and weights on residuals are capped lower, unless the outcome model misfits.
     estimator : {"doubly_robust", "weights", "model"}, optional
         By default doubly robust where the population has rows to predict for, and otherwise
         weights. ``"model"`` extrapolates, and is the way past a hard cut-off.

@@ -83,8 +83,7 @@ class Analysis:
             )
         # Where only the weights know what selection depended on, a model cannot be trusted.
         blind = any(
-            not stage.predictors and stage.weights.logit is None and np.ptp(stage.weights.ratio) > 0
-            for stage in self.fitted.stages
+            not stage.predictors and np.ptp(stage.weights.ratio) > 0 for stage in self.fitted.stages
         )
         return self.options.estimator or ("weights" if obstacle or blind else "doubly_robust")
 

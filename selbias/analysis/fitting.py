@@ -77,9 +77,10 @@ def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitte
         earlier = as_names(
             n for names in controls[:level] for n in names if n not in controls[level]
         )
-        stages.append(
-            Stage(problem, weights, problem.controls + _prepared(table, earlier, level)[0])
-        )
+        predictors = problem.controls + _prepared(table, earlier, level)[0]
+        if getattr(options.weighting, "reads_own_columns", False):
+            predictors += weights.index
+        stages.append(Stage(problem, weights, predictors))
         overlaps.append(overlap)
         notes += [*preparation, *weights.notes]
     return Fitted(table, tuple(stages), tuple(overlaps), tuple(dict.fromkeys(notes)))

@@ -108,7 +108,7 @@ class Basis:
     ) -> Design:
         """Return the design of `columns` and `focus`.
 
-        The `focus` variables have splines and interactions under priors of their own. Without
+        The `focus` variables have linear terms, splines and interactions under priors of their own. Without
         `flexible` there are no interactions, and no splines but theirs. The first feature is the
         intercept.
         """
@@ -138,7 +138,10 @@ class Basis:
         )
         layout = [
             ("fixed", 1),
-            *(("linear", variable.width) for variable in variables),
+            *(
+                ("focus linear" if j < n_focus else "linear", v.width)
+                for j, v in enumerate(variables)
+            ),
             *(("linear", 1) for _ in tails),
             *(("focus smooth" if j < n_focus else "smooth", len(v.spline)) for j, v in smooths),
             *(("focus pair", variables[j].width * variables[k].width) for j, k in focus_pairs),

@@ -9,10 +9,10 @@ import numpy as np
 from selbias.data.frames import Column
 from selbias.data.variables import Variable
 from selbias.weighting.base import Problem, Weights
-from selbias.weighting.stabilize import STABILIZERS, truncate
+from selbias.weighting.stabilize import STABILIZERS
 
 # Beside an outcome model, weights carry only residuals, so a low cap costs little bias.
-RESIDUAL_CAP_POWER = 0.25
+_RESIDUAL_CAP_POWER = 1 / 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ class Chain:
     def tamed(self) -> list[np.ndarray]:
         """The same after their tail is tamed."""
         if self.stabilize is None:
-            return [truncate(ratio, RESIDUAL_CAP_POWER) for ratio in self.ratios]
+            return [np.minimum(r, len(r) ** _RESIDUAL_CAP_POWER * r.mean()) for r in self.ratios]
         return [self.ratios[0], *map(STABILIZERS[self.stabilize][0], self.ratios[1:])]
 
     @property
@@ -94,6 +94,11 @@ class Chain:
             weights = self.design_weights(level) * self.tamed[level]
             shares.append(weights / (weights.sum() if self.normalised else len(weights)))
         return shares
+
+    @cached_property
+    def loosened(self) -> "Chain":
+        """The weights to fall back on where the low cap hides a misfit of the outcome model."""
+        return self if self.stabilize else Chain(self.stages, "truncated_snips")
 
     def add_fit_influence(self, terms: np.ndarray, level: int, influence: np.ndarray) -> None:
         """Add to `influence` what reaches a sum of weighted `terms` through the fitted weights."""

@@ -16,7 +16,9 @@ from selbias.posterior.chain import Chain
 from selbias.posterior.moments import Groups, Moments, Products, group_totals
 from selbias.posterior.outcome import Conditional
 
-K = dict(hc=1.0, prior=1.0, pool=0.0, top=300)
+# Prior scales are learned from the very rows that cannot show a misfit elsewhere, so what the priors
+# leave unsettled is counted generously.
+_PRIOR_DOUBT = 2.5
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,12 @@ class _Level:
     def covariance_with(self, u: int, side: np.ndarray) -> np.ndarray:
         """Return each row's covariance of the u-th unknown variable with one side of the products."""
         return self.spread[:, u, None] * (self.spread * self.correlation[u] @ side.T[self.unknown])
+
+    def covariances(self, j: int, others: list[int]) -> np.ndarray | float:
+        """Return each row's covariance of variable j with each of `others`."""
+        if j not in self.unknown:
+            return 0.0
+        return self.covariance_with(self.unknown.index(j), np.eye(self.mean.shape[1])[others])
 
     def slopes(self, u: int, products: Products) -> tuple[np.ndarray, np.ndarray]:
         """Return the derivatives of `expect` by the u-th unknown variable's mean and variance."""
@@ -79,8 +87,48 @@ class ModelledMoments(Moments):
     ) -> None:
         super().__init__(chain, variables, groups, draws, seed)
         self._conditionals, self._corrected = conditionals, corrected
-        own = [chain.descend(chain.first.target, 0, level) for level in range(chain.last + 1)]
-        self._shares = chain.shares if corrected else own
+
+    @cached_property
+    def _shares(self) -> list[np.ndarray]:
+        """For each level, the share of the population that each row stands for."""
+        chain, levels = self.chain, range(1, self.chain.last + 1)
+        if not self._corrected:
+            return [chain.descend(chain.first.target, 0, k) for k in (0, *levels)]
+        return [
+            chain.shares[0],
+            *(chain.shares[k] + self._misfit[k - 1] * self._capped(k) for k in levels),
+        ]
+
+    def _capped(self, level: int) -> np.ndarray:
+        """Return what loosening the cap would add to each row's share."""
+        return self.chain.loosened.shares[level] - self.chain.shares[level]
+
+    @cached_property
+    def _misfit(self) -> list[float]:
+        """For each stage, how far to loosen the cap.
+
+        It is 0 while the capped rows' residuals look like noise, and nears 1 as they show that the
+        model is wrong about such people: James and Stein's factor for the largest squared z.
+        """
+        misfit = []
+        for k, stage in enumerate(self.chain.stages):
+            here, later = self._levels[k].take(stage.problem.selected), self._levels[k + 1]
+            capped, codes, count = self._capped(k + 1), self._codes(k + 1), self.groups.count
+            residuals = (later.mean - here.mean)[:, here.unknown]
+            largest, tests = 0.0, 1
+            for u, j in enumerate(here.unknown):
+                excess = residuals * residuals[:, u, None] - here.covariances(j, here.unknown)
+                excess += later.covariances(j, here.unknown)
+                terms = (
+                    np.column_stack([here.mean * residuals[:, u, None], excess]) * capped[:, None]
+                )
+                for column in terms.T:
+                    noise = np.bincount(codes, column**2, count) + 1e-24
+                    largest = max(largest, np.max(np.bincount(codes, column, count) ** 2 / noise))
+                    tests += count
+            chance = 2 + 2 * np.log(tests / 2.5)
+            misfit.append(1 - chance / largest if largest > chance else 0.0)
+        return misfit
 
     @cached_property
     def _levels(self) -> list[_Level]:
@@ -113,6 +161,10 @@ class ModelledMoments(Moments):
         if k < self.chain.last:
             net[self.chain.stages[k].problem.selected] -= self._shares[k + 1]
         return net
+
+    def _rests_on_selected(self, products: Products) -> np.ndarray | bool:
+        sides = np.abs(products.left) + np.abs(products.right)
+        return sides[:, self._levels[0].unknown].sum(axis=1) > 1e-9 * sides.sum(axis=1)
 
     def _totals(self) -> np.ndarray:
         count, size = self.groups.count, 1 + len(self.variables)
@@ -173,7 +225,7 @@ class ModelledMoments(Moments):
             gradients[0] += blocks[0].transposed_times(by_mean)
         moved = []
         for model, gradient in zip(models, gradients, strict=True):
-            covariance += K["prior"] * model.fit.shrinkage_covariance(gradient)
+            covariance += _PRIOR_DOUBT * model.fit.shrinkage_covariance(gradient)
             moved.append(model.fit.sensitivity(gradient))
         return moved[0], moved[1] if len(moved) > 1 else np.zeros_like(moved[0])
 
@@ -196,35 +248,18 @@ class ModelledMoments(Moments):
             assert model is not None
             leverage[:, j] = model.fit.leverage
 
-        def contributions(rows, e):
-            h, l = here.take(rows), later.take(rows)
-            direct = weights[rows] * (l.expect(products, h.mean + e) - h.expect(products))
-            fitted = 0
-            for u, j in enumerate(here.unknown):
-                excess = e[:, j] ** 2 - h.spread[:, u] ** 2
-                if j in later.unknown:
-                    excess += l.spread[:, later.unknown.index(j)] ** 2
-                by_mean, by_variance = sensitivities[j]
-                fitted = (
-                    fitted + by_mean[rows] * e[:, j, None] + by_variance[rows] * excess[:, None]
-                )
-            return direct, fitted
-
-        direct, fitted = contributions(slice(None), residuals / (1 - leverage) ** K["hc"])
+        # A row has pulled the fit towards itself; its residual from the other rows' fit has not.
+        residuals /= 1 - leverage
+        errors = later.expect(products, here.mean + residuals) - here.expect(products)
+        total = weights * errors
         if self._corrected:
             if self.chain.normalised:
-                direct -= self._shares[k + 1][:, None] * direct.sum(axis=0)
-            self.chain.add_fit_influence(direct, k + 1, influence)
-        total = direct + fitted
-        if K["pool"] and k + 1 == self.chain.last:
-            top = np.argsort(-self.chain.shares[k + 1])[: K["top"]]
-            standard = (residuals / np.sqrt(1 - leverage))[:, here.unknown] / here.spread
-            standard = standard[np.argsort(standard[:, 0])]
-            standard = standard[(np.arange(0.5, 100) / 100 * len(standard)).astype(int)]
-            rows = np.repeat(top, 100)
-            e = np.zeros((len(rows), residuals.shape[1]))
-            e[:, here.unknown] = here.spread[rows] * np.tile(standard, (len(top), 1))
-            simulated = sum(contributions(rows, e))
-            covariance += K["pool"] * simulated.T @ simulated / 100
-            total[top] *= np.sqrt(1 - K["pool"])
+                total -= self._shares[k + 1][:, None] * total.sum(axis=0)
+            self.chain.add_fit_influence(total, k + 1, influence)
+            # Until a misfit is shown, either cap may be the right one: the variance of a coin toss.
+            gap = self._capped(k + 1) @ (errors * products.within(self._codes(k + 1)))
+            covariance += (1 - self._misfit[k]) / 4 * np.outer(gap, gap)
+        for j, (by_mean, by_variance) in sensitivities.items():
+            excess = residuals[:, [j]] ** 2 + later.covariances(j, [j]) - here.covariances(j, [j])
+            total += by_mean * residuals[:, [j]] + by_variance * excess
         influence[self.chain.rows[k + 1]] += total

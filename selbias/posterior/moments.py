@@ -14,7 +14,9 @@ from selbias.errors import DataError
 from selbias.posterior.chain import Chain
 
 MOST_INFLUENCE_CELLS = 400_000_000
-K = dict(dof=3.0, mindof=3.0)
+# Degrees of freedom are at most the reciprocal of this many times what unequal weights add to 1/n.
+_UNSEEN_ROWS = 13
+_FEWEST_DEGREES = 3
 
 type Quantities = dict[str, np.ndarray]
 type Value = Callable[[np.ndarray, np.ndarray], Quantities]
@@ -128,7 +130,8 @@ class Moments(ABC):
         if not self._draws:
             return Draws(evaluate(np.zeros((1, n_groups * q + 1))))
         _refuse_too_large(len(self.chain.rows[0]), n_groups * q)
-        influence, covariance = self._influence(self._products(left, right))
+        products = self._products(left, right)
+        influence, covariance = self._influence(products)
         covariance = np.pad(covariance, (0, 1))
         units = self._by_cluster(influence)
         covariance[:-1, :-1] += units.T @ units
@@ -139,11 +142,12 @@ class Moments(ABC):
         spread = np.sqrt(covariance.diagonal())
         slopes = _slopes(evaluate, spread)
         variance = np.einsum("ct,ct->t", slopes, covariance @ slopes)
-        slopes = slopes[:-1] / np.sqrt(np.maximum(variance, 1e-300))
-        freedom = self._freedom(units, slopes).reshape(n_groups, -1)
-        freedom = np.r_[np.repeat(1 / np.mean(1 / freedom, axis=1), q), 1e6]
+        slopes /= np.sqrt(np.maximum(variance, 1e-300))
+        skewness, fourth = _shape(units, slopes[:-1])
+        freedom = self._freedom(products, fourth.reshape(n_groups, -1).mean(axis=1))
         changes = _student_draws(covariance, freedom, self._draws, self._seed)
-        pull = influence[self.chain.rows[-1]] @ slopes
+        changes = _skewed(changes, covariance, slopes, skewness)
+        pull = influence[self.chain.rows[-1]] @ slopes[:-1]
         strongest = np.take_along_axis(pull, np.abs(pull).argmax(axis=1)[:, None], axis=1)[:, 0]
         return Draws(evaluate(np.vstack([np.zeros(len(covariance)), changes])), strongest)
 
@@ -169,6 +173,22 @@ class Moments(ABC):
         expected = np.einsum("cj,cjl,cl->c", left, raw[group], right)
         return Products(left, right, group, share[group], expected)
 
+    def _freedom(self, products: Products, fourth: np.ndarray) -> np.ndarray:
+        """Return each product's degrees of freedom, and last those of the sum of the weights.
+
+        Satterthwaite's rule sees only the residuals that were drawn. Unequal weights also mean
+        that a heavy row with a large residual may be missing, so they lower the degrees further.
+        """
+        weights, codes = self.chain.loosened.shares[-1], self._codes(self.chain.last)
+        squares = np.bincount(codes, weights**2) / np.bincount(codes, weights) ** 2
+        unseen = _UNSEEN_ROWS * np.maximum(squares - 1 / np.bincount(codes), 0)
+        reciprocal = (fourth / (3 - fourth))[products.group]
+        reciprocal += unseen[products.group] * self._rests_on_selected(products)
+        return 1 / np.r_[reciprocal, 0].clip(1e-6, 1 / _FEWEST_DEGREES)
+
+    def _rests_on_selected(self, products: Products) -> np.ndarray | bool:
+        return True
+
     def _by_cluster(self, influence: np.ndarray) -> np.ndarray:
         cluster = self.chain.first.cluster
         if cluster is None:
@@ -178,13 +198,6 @@ class Moments(ABC):
         shares = self.chain.shares[-1]
         held = np.bincount(cluster[self.chain.rows[-1]], shares / shares.sum(), len(sums))
         return sums / (1 - np.minimum(held, 0.5))[:, None]
-
-    def _freedom(self, units: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """Return Satterthwaite's degrees of freedom for each term of unit variance."""
-        fourth = np.zeros(slopes.shape[1])
-        for start in range(0, len(units), 65_536):
-            fourth += np.sum(np.square(np.square(units[start : start + 65_536] @ slopes)), axis=0)
-        return np.clip(K["dof"] / np.maximum(fourth, 1e-12) - 1, K["mindof"], 1e6)
 
 
 def standardiser(chain: Chain, variable: Variable) -> tuple[float, float]:
@@ -223,6 +236,31 @@ def _student_draws(
     distinct, which = np.unique(freedom, return_inverse=True)
     chi_square = 2 * gammaincinv(distinct / 2, rng.random((count, 1)))
     return normal * np.sqrt(distinct / chi_square)[:, which]
+
+
+def _shape(units: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Return the sums of the cubes and of the fourth powers of the influences on each term."""
+    sums = np.zeros((2, slopes.shape[1]))
+    for start in range(0, len(units), 65_536):
+        pull = units[start : start + 65_536] @ slopes
+        square = pull * pull
+        sums += np.einsum("it,it->t", square, pull), np.einsum("it,it->t", square, square)
+    return sums
+
+
+def _skewed(
+    changes: np.ndarray, covariance: np.ndarray, slopes: np.ndarray, skewness: np.ndarray
+) -> np.ndarray:
+    """Give each term the skew that makes its interval right to second order.
+
+    Rare heavy rows pull one way. A sample that has few of them errs the other way and understates
+    its own spread, so the truth has a long tail on their side: z becomes z + skewness (2z² + 1) / 6.
+    """
+    bend = 2 / 3 * skewness * (standard := changes @ slopes)
+    # This equals skewness z² / 3 for small z, and keeps the draws in order for any z.
+    shift = standard * bend / (1 + np.hypot(1, bend)) + skewness / 6
+    along = covariance @ slopes
+    return changes + shift @ np.linalg.pinv(slopes.T @ along, 1e-4, hermitian=True) @ along.T
 
 
 def _refuse_too_large(rows: int, products: int) -> None:

@@ -13,20 +13,20 @@ from selbias.glm.fit import Fit, fit_glm
 from selbias.posterior.chain import Stage
 
 # Typical size of each kind of term, per standard deviation of its variables. The mean's are in
-# residual standard deviations or log odds, and the variance's in logs.
+# standard deviations of the outcome or in log odds, and the variance's in logs.
 MEAN_SCALES = {
-    "linear": 0.35,
+    "focus linear": 0.5,
+    "linear": 0.5,
     "levels": 0.3,
-    "smooth": 0.03,
+    "smooth": 0.05,
     "focus smooth": 0.04,
     "focus pair": 0.04,
     "pair": 0.015,
 }
 BINARY_SCALES = {kind: 2 * scale for kind, scale in MEAN_SCALES.items()}
-VARIANCE_SCALES = {"linear": 0.06, "levels": 0.1, "focus smooth": 0.03}
+VARIANCE_SCALES = {"focus linear": 0.18, "linear": 0.06, "levels": 0.1, "focus smooth": 0.03}
 # No row counts for more than this many rows of average noise in the fit of the mean.
 _MOST_PRECISION = 10
-K = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +65,8 @@ class Predictors:
     def __init__(self, stage: Stage, known: Sequence[Column]) -> None:
         self._basis, self._known = stage.problem.basis, list(known)
         self._passed = np.flatnonzero(stage.problem.selected)
-        logit = stage.weights.logit
-        # The log odds of selection is the direction in which the selected are unrepresentative.
-        informative = logit is not None and np.ptp(logit) > 1e-9
-        self._index = [Column("(log odds of selection)", logit)] if informative else []
-        self._controls = stage.predictors
-        self._design = self._basis.design([*self._index, *self._controls], focus=self._known)
+        self._controls, self._index = stage.predictors, stage.weights.index
+        self._design = self._basis.design(self._controls, focus=self._known)
         self._fitted = self._design.take(self._passed)
 
     def model(self, later: Conditional, *, binary: bool) -> Conditional:
@@ -94,6 +90,7 @@ class Predictors:
 
     @cached_property
     def _variance_design(self) -> Design:
+        # The log odds of selection is the direction in which the selected are unrepresentative.
         focus = [*self._index, *self._known]
         return self._basis.design(self._controls, focus=focus, flexible=False)
 

@@ -93,12 +93,19 @@ class Weights:
     calibration: Any = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def index(self) -> tuple[Column, ...]:
+        """The log odds as a column that a model can use, or nothing if they are absent or flat."""
+        if self.logit is None or np.ptp(self.logit) < 1e-9:
+            return ()
+        return (Column("(log odds of selection)", self.logit),)
+
 
 @runtime_checkable
 class Weighting(Protocol):
     """A method of weighting; `name` is how results refer to it.
 
-    One that needs no controls says so with a true attribute ``reads_own_columns``.
+    One that reads more than the controls, and so needs none, says so with a true attribute ``reads_own_columns``.
     """
 
     @property

@@ -8,9 +8,9 @@ from selbias.errors import DataError, suggestion
 from selbias.weighting.pareto import pareto_smooth
 
 
-def truncate(weights: np.ndarray, power: float = 0.5) -> np.ndarray:
-    """Cap n weights at n ** `power` times their mean; Ionides' rule has a power of one half."""
-    return np.minimum(weights, len(weights) ** power * weights.mean())
+def truncate(weights: np.ndarray) -> np.ndarray:
+    """Cap n weights at √n times their mean, which is Ionides' rule."""
+    return np.minimum(weights, np.sqrt(len(weights)) * weights.mean())
 
 
 # For each name: what is done to the tail, and whether the weights are then scaled to mean 1.
