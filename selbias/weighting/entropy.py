@@ -84,7 +84,7 @@ def _calibrate(problem: Problem, link: Link, *, second: bool) -> Weights:
     if not solution.converged:
         raise _infeasible(problem, link, required)
     notes = _notes(margins)
-    if len(margins) > 1 and not (second and problem.margins is None):
+    if len(margins) > 1 and problem.margins is None and not second:
         notes.append(
             "Each control was matched on its own. If selection depended on an interaction between "
             "them, that bias remains and the interval from weights alone does not allow for it."
