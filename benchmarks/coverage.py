@@ -2,15 +2,14 @@
 
     python -m benchmarks.coverage FOLDER [--part pools designs estimands nuts]
 
-FOLDER holds scenarios.py and data/apipop.csv. A refusal counts as a miss, and as the recipe's error.
+FOLDER holds scenarios.py and data/apipop.csv. A refusal is a miss, with the recipe's error.
 """
 
 import argparse
-import importlib.util
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from sklearn.linear_model import LogisticRegression
 
 import selbias as sb
 from benchmarks import designs
+from benchmarks.designs import scenarios
 
 X, Y = "score", "performance"
 NOT_CONTROLS = {Y, "hired", "screened", "team", "work_sample"}
@@ -91,19 +91,10 @@ PARTS = {
 }
 
 
-@cache
-def scenarios(folder: Path) -> Any:
-    """Import scenarios.py from a folder outside the package."""
-    spec = importlib.util.spec_from_file_location("scenarios", folder / "scenarios.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
 def generator(pool: str, folder: Path) -> Callable[[int, np.random.Generator], pd.DataFrame]:
     if pool == "schools":
         return partial(designs.schools, folder=folder / "data")
-    return getattr(scenarios(folder) if pool in POOLS else designs, pool)
+    return scenarios(folder)[pool] if pool in POOLS else getattr(designs, pool)
 
 
 def repetitions(case: Case, n: int, count: int, folder: Path, seed: int) -> list[dict[str, Any]]:
@@ -131,7 +122,7 @@ def scores(
     for name, truth in truths.items():
         compared = name == "r" and case.pool in POOLS + DESIGNS
         recipe = (
-            (scenarios(folder).paper_recipe(pool, controls) - truth) ** 2 if compared else np.nan
+            (scenarios(folder)["paper_recipe"](pool, controls) - truth) ** 2 if compared else np.nan
         )
         row = {"estimand": name, "recipe": recipe}
         try:

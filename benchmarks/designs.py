@@ -4,12 +4,20 @@ Each returns every applicant with `score`, `hired` and `performance`; any other 
 except `team` (a cluster), `screened` (a first hurdle) and `work_sample` (seen on hires alone).
 """
 
+import runpy
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
+
+
+@cache
+def scenarios(folder: Path) -> dict[str, Any]:
+    """Load the pools and the recipe in a folder's scenarios.py."""
+    return runpy.run_path(str(folder / "scenarios.py"))
 
 
 def categorical(n: int, rng: np.random.Generator) -> pd.DataFrame:

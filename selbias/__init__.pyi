@@ -1,5 +1,6 @@
 from . import classical as classical
 from . import examples as examples
+from . import learn as learn
 from . import stories as stories
 from . import weighting as weighting
 from .data.files import read_table as read_table
@@ -13,6 +14,7 @@ from .graph import StagedVerdict as StagedVerdict
 from .graph import Verdict as Verdict
 from .graph import gallery as gallery
 from .graph import load_graph as load_graph
+from .learn import ImportanceWeighted as ImportanceWeighted
 from .results.diagnostics import Diagnostics as Diagnostics
 from .results.result import Result as Result
 from .results.sensitivity import Sensitivity as Sensitivity

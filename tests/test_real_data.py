@@ -8,7 +8,18 @@ from scipy.special import expit
 import selbias as sb
 
 MROZ = ["nwifeinc", "educ", "exper", "age", "kids5", "kids618"]
-NHEFS = "qsmk sex race age education smokeintensity smokeyrs exercise active wt71".split()
+NHEFS = [
+    "qsmk",
+    "sex",
+    "race",
+    "age",
+    "education",
+    "smokeintensity",
+    "smokeyrs",
+    "exercise",
+    "active",
+    "wt71",
+]
 
 
 def weightit_study(name, dataset, terms):

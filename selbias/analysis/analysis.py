@@ -218,7 +218,7 @@ class Analysis:
                     "straight from those rows and involves no correction."
                 )
             notes += [
-                f"{name!r} is missing for some of the unselected, so it was read on the selected alone."
+                f"{name!r} is missing for some of the unselected, so it was modelled for them."
                 for name in self.x
                 if self.levels[name] == self.table.last > self.table.measured_from(name)
             ]

@@ -111,11 +111,11 @@ def _require_measured(table: Table, name: Any, level: int) -> None:
     if table.nested:
         raise DataError(
             f"Control {name!r} is empty, or holds one placeholder value, for the rows that did not "
-            f"pass {table.stages[level]!r}. A control must be known for them too. Remove it; or, if "
-            "it was measured only on those who passed an earlier hurdle, list the hurdles in "
+            f"pass {table.stages[level]!r}. A control must be known for them too. Remove it; or, "
+            "if it was measured only on those who passed an earlier hurdle, list the hurdles in "
             "order, as in selected=['screened', 'hired']."
         )
     raise DataError(
         f"Control {name!r} is not measured in the population. Add it to population=, or remove it "
-        f"from the controls. The population has: {listing(sorted(table.shared, key=str)) or 'none'}."
+        f"from the controls. Shared columns: {listing(sorted(table.shared, key=str)) or 'none'}."
     )

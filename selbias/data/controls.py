@@ -116,7 +116,7 @@ def _level_notes(column: Column, selected: np.ndarray) -> list[str]:
     if (alike := counts[spelling] > 1).any():
         notes.append(
             f"Control {column.name!r} has levels that differ only in case or spaces "
-            f"({listing(levels[alike], most=4)}). They were kept apart; recode them if they are one."
+            f"({listing(levels[alike], most=4)}). They were kept apart; recode any that are one."
         )
     return notes
 

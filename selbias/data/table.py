@@ -142,6 +142,11 @@ def build_table(
     shared = frozenset(margins or ())
     if population is not None and margins is None:
         reference = as_frame(population, "population")
+        if len(reference) < FEWEST_SELECTED:
+            raise DataError(
+                f"The population has {len(reference)} rows; a reference sample needs at least "
+                f"{FEWEST_SELECTED}. If these are shares or means, give them as a dict of margins."
+            )
         weights = np.r_[weights, _design_weights(reference, population_weights, "population")]
         passed = np.r_[passed, np.zeros(len(reference), dtype=np.int8)]
         if clusters is not None:

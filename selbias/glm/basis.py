@@ -108,9 +108,9 @@ class Basis:
     ) -> Design:
         """Return the design of `columns` and `focus`.
 
-        The `focus` variables have linear terms, splines and interactions under priors of their own. Without
-        `flexible` there are no interactions, and no splines but theirs. The first feature is the
-        intercept.
+        The `focus` variables have linear terms, splines and interactions under priors of their own.
+        Without `flexible` there are no interactions, and no splines but theirs. The first feature
+        is the intercept.
         """
         focused = {column.name for column in focus}
         everything = [*focus, *(column for column in columns if column.name not in focused)]
@@ -167,7 +167,7 @@ class Basis:
         layout += [("levels", len(column.levels or ())) for column in large]
         kinds, widths = zip(*layout, strict=True)
         terms = np.repeat(np.arange(len(layout)), widths)
-        return Design(len(self._selected), expand, _indicators(large), terms, kinds)
+        return Design(len(self._selected), expand, level_indicators(large), terms, kinds)
 
     def _variable(self, column: Column) -> tuple[float, _Variable]:
         key = id(column.values)  # The variable holds on to the array, so the key stays its own.
@@ -225,7 +225,7 @@ def _within(
     return kept
 
 
-def _indicators(columns: Sequence[Column]) -> sparse.csr_array | None:
+def level_indicators(columns: Sequence[Column]) -> sparse.csr_array | None:
     if not columns:
         return None
     starts = np.cumsum([0, *(len(column.levels or ()) for column in columns)])

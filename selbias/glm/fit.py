@@ -206,7 +206,7 @@ def _newton(
 def _solve(
     here: _Expansion, prior: _Prior, dispersion: float | None, n_rows: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Settle the prior and the dispersion on the quadratic loss, and return the step to its mode."""
+    """Settle the prior and the dispersion on the quadratic loss; return the step to its mode."""
     floor = 1e-8 * here.pearson / n_rows + 1e-20
     estimate = dispersion or max(here.pearson / n_rows, floor)
     for _ in range(30):

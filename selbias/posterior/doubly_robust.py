@@ -16,8 +16,8 @@ from selbias.posterior.chain import Chain
 from selbias.posterior.moments import Groups, Moments, Products, group_totals
 from selbias.posterior.outcome import Conditional
 
-# Prior scales are learned from the very rows that cannot show a misfit elsewhere, so what the priors
-# leave unsettled is counted generously.
+# Prior scales are learned from the very rows that cannot show a misfit elsewhere, so what the
+# priors leave unsettled is counted generously.
 _PRIOR_DOUBT = 2.5
 
 
@@ -46,7 +46,7 @@ class _Level:
         return total
 
     def covariance_with(self, u: int, side: np.ndarray) -> np.ndarray:
-        """Return each row's covariance of the u-th unknown variable with one side of the products."""
+        """Return each row's covariance of the u-th unknown variable with a side of each product."""
         return self.spread[:, u, None] * (self.spread * self.correlation[u] @ side.T[self.unknown])
 
     def covariances(self, j: int, others: list[int]) -> np.ndarray | float:
@@ -156,7 +156,7 @@ class ModelledMoments(Moments):
         return np.where(np.eye(len(size)), 1, total / np.outer(size, size))
 
     def _net_shares(self, k: int) -> np.ndarray:
-        """Return the weight of F_k on each row: what it stands for, less what the next level does."""
+        """Return the weight of F_k on each row: its share, less its share at the next level."""
         net = self._shares[k].copy()
         if k < self.chain.last:
             net[self.chain.stages[k].problem.selected] -= self._shares[k + 1]

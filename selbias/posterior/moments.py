@@ -39,8 +39,8 @@ class Groups:
 class Products:
     """Moments E[(left · v)(right · v) | group], where v is 1 and the standardised variables.
 
-    `left` and `right` are shaped (product, 1 + variable); `share` is each product's group's share of
-    the population, and `expected` the moment's estimate.
+    `left` and `right` are shaped (product, 1 + variable); `share` is each product's group's share
+    of the population, and `expected` the moment's estimate.
     """
 
     left: np.ndarray
@@ -69,8 +69,8 @@ class Moments(ABC):
     """First and second moments of some variables in each group, with their joint posterior.
 
     A Bayesian bootstrap reweights every row at once, and so moves the sample, the selection model
-    and the outcome model together. To first order its effect is a sum of the rows' influences, so it
-    is drawn from their covariance, with Student's tails where few rows dominate the sum.
+    and the outcome model together. To first order its effect is a sum of the rows' influences, so
+    it is drawn from their covariance, with Student's tails where few rows dominate the sum.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class Moments(ABC):
         """Return each row's influence on the products, and any covariance beyond the rows'."""
 
     def _mass(self) -> tuple[float, np.ndarray | None]:
-        """Return the sum of weights that are not normalised, and each row's influence on its log."""
+        """Return the sum of unnormalised weights, and each row's influence on its log."""
         return 1.0, None
 
     @cached_property
@@ -254,7 +254,8 @@ def _skewed(
     """Give each term the skew that makes its interval right to second order.
 
     Rare heavy rows pull one way. A sample that has few of them errs the other way and understates
-    its own spread, so the truth has a long tail on their side: z becomes z + skewness (2z² + 1) / 6.
+    its own spread, so the truth has a long tail on their side. By Hall's expansion, z becomes
+    z + skewness (2z² + 1) / 6.
     """
     bend = 2 / 3 * skewness * (standard := changes @ slopes)
     # This equals skewness z² / 3 for small z, and keeps the draws in order for any z.

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _HEAVY_TAIL = 0.7
 _FEW_ROWS, _TOO_FEW_ROWS = 50, 15
 _UNEQUAL = 0.5
-_CAPPED_WITH_MODEL, _CAPPED_ALONE = 0.2, 0.05
+_CAPPED_WITH_MODEL, _CAPPED_ALONE = 0.35, 0.05
 # A row that moves the estimate by this many SDs accounts for half of its variance.
 _DOMINANT_ROW = 0.7
 
@@ -33,6 +33,7 @@ def find_concerns(figures: "Diagnostics") -> tuple[Concern, ...]:
     found: list[Concern] = []
     if figures.ess is not None:
         found += [*_overlap(figures), *_size(figures), *_tail(figures), *_balance(figures)]
+        found += _margins(figures)
     if figures.sampler is not None:
         found += _sampler(figures.sampler)
     if figures.calibration is not None:
@@ -113,6 +114,15 @@ def _balance(figures: "Diagnostics") -> Iterator[Concern]:
             f"The weights do not account for how the selected differ in {listing(others, most=4)}, "
             "so selection depended on something that they leave out. Add it to the controls.",
             serious=True,
+        )
+
+
+def _margins(figures: "Diagnostics") -> Iterator[Concern]:
+    if figures.partial_margins:
+        yield Concern(
+            "margins",
+            "Margins cannot show whether selection depended on the controls in ways that they "
+            "leave out, and the interval does not allow for it. A reference sample would.",
         )
 
 

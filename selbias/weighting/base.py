@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from selbias.data.frames import Column
+from selbias.errors import DataError
 from selbias.glm.basis import Basis
 
 
@@ -60,6 +61,14 @@ class Problem:
     def basis(self) -> Basis:
         return Basis(self.selected)
 
+    def require_rows(self, method: str) -> None:
+        """Refuse margins, on behalf of a method that needs the population's rows."""
+        if self.margins is not None:
+            raise DataError(
+                f"{method} needs population rows, and margins have none. "
+                "Use weighting='entropy' or 'raking'."
+            )
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Weights:
@@ -105,7 +114,8 @@ class Weights:
 class Weighting(Protocol):
     """A method of weighting; `name` is how results refer to it.
 
-    One that reads more than the controls, and so needs none, says so with a true attribute ``reads_own_columns``.
+    One that reads more than the controls, and so needs none, says so with a true attribute
+    ``reads_own_columns``.
     """
 
     @property

@@ -59,11 +59,7 @@ class Classifier:
         return type(_final_step(self.estimator)[1]).__name__
 
     def weigh(self, problem: Problem) -> Weights:
-        if problem.margins is not None:
-            raise DataError(
-                "A classifier needs population rows, and margins have none. "
-                "Use weighting='entropy' or 'raking'."
-            )
+        problem.require_rows("A classifier")
         notes = []
         score = self._held_out_score(problem) if problem.controls else np.zeros(1)
         fit = _calibrate(problem, score) if np.ptp(score) > 1e-9 else None

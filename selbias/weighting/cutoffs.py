@@ -83,7 +83,9 @@ class Axis:
         )
         return cls(population, _Tally.of(values[selected]), nested)
 
-    def cutoffs(self, *, searches: int, fitted: int = 0) -> Iterator[tuple[float, float]]:
+    def cutoffs(
+        self, *, searches: int, fitted: int, design_effect: float
+    ) -> Iterator[tuple[float, float]]:
         """Yield the open intervals that are bare and walled in by cut-offs.
 
         Parameters
@@ -92,13 +94,16 @@ class Axis:
             How many variables are being searched.
         fitted : int
             How many coefficients were fitted to these same rows to make the variable.
+        design_effect : float
+            How many rows are worth one independent row, where clusters are selected together.
         """
         for low, high in self._bare_stretches():
             # A gap could have opened after any selected row.
             places = self.chosen.total if high - low < np.inf else 1
             drop = _DROP_EVIDENCE + np.log(searches * places) + fitted
-            if (high == np.inf or self._is_wall(low, high, drop, fitted)) and (
-                low == -np.inf or self._mirrored()._is_wall(-high, -low, drop, fitted)
+            needs = drop * design_effect, fitted, design_effect
+            if (high == np.inf or self._is_wall(low, high, *needs)) and (
+                low == -np.inf or self._mirrored()._is_wall(-high, -low, *needs)
             ):
                 yield low, high
 
@@ -128,7 +133,9 @@ class Axis:
                 yield ends[i], ends[j]
                 spans += [(first, i), (j, last)]
 
-    def _is_wall(self, low: float, high: float, drop: float, fitted: int) -> bool:
+    def _is_wall(
+        self, low: float, high: float, drop: float, fitted: int, design_effect: float
+    ) -> bool:
         """Tell whether selection sets in abruptly at `high`, after a bare stretch from `low`."""
         population, chosen = self.population, self.chosen
         start, edge = population.up_to(low), population.below(high)
@@ -164,7 +171,7 @@ class Axis:
             steep += _EVIDENCE_PER_COEFFICIENT * fitted
             fit = _profile(position[near], hits[near], rows[near], floor)
             too_steep = _SLOPES[fit.argmax()] >= min(_ABRUPT, _STEEP_AND_WIDE / share)
-            if too_steep and fit.max() - fit[_SLOPES <= _GENTLE].max() >= steep:
+            if too_steep and fit.max() - fit[_SLOPES <= _GENTLE].max() >= steep * design_effect:
                 return True
         return False
 

@@ -15,7 +15,7 @@ import numpy as np
 from selbias.data.frames import Column
 from selbias.data.margins import Margin, absent_levels, read_margins
 from selbias.errors import DataError, OverlapError, listing
-from selbias.glm.basis import _indicators
+from selbias.glm.basis import level_indicators
 from selbias.glm.design import Design, Rows
 from selbias.weighting.base import Problem, Weights
 from selbias.weighting.dual import Clipped, Exponential, Link, Sides, Solution, solve
@@ -138,7 +138,7 @@ def _match(
 
     dense = 1 + len(numeric) + len(spreads) + len(pairs)
     target = np.concatenate([np.eye(1, dense)[0], *(m.shares for m in factors)])
-    levels = _indicators([margin.column for margin in factors])
+    levels = level_indicators([margin.column for margin in factors])
     design = Design(len(problem.selected), expand, levels, np.zeros(len(target), int), ("fixed",))
     penalty = np.zeros(len(target))
     penalty[dense - loose : dense] = max(loose, _LOOSE_PRECISION) / problem.selected.sum()

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from selbias.data.frames import Column
 from selbias.errors import DataError
-from selbias.glm.basis import _indicators
+from selbias.glm.basis import level_indicators
 from selbias.glm.design import Design, Rows
 from selbias.weighting.base import Problem
 from selbias.weighting.dual import Sides
@@ -47,11 +47,7 @@ class Space:
 
     @classmethod
     def of(cls, problem: Problem, method: str, *, standardize: bool = True) -> "Space":
-        if problem.margins is not None:
-            raise DataError(
-                f"weighting={method!r} needs population rows, and margins have none. "
-                "Use weighting='entropy' or 'raking'."
-            )
+        problem.require_rows(f"weighting={method!r}")
         parts = [_coordinates(c, standardize) for c in problem.controls if not _is_large(c)]
         points = np.column_stack(parts or [np.zeros(len(problem.selected))])
         points -= points.mean(axis=0)
@@ -78,7 +74,7 @@ class Space:
             features = blas.dtrsm(1.0, root, kernel.T, lower=1, overwrite_b=1)
             return np.vstack([np.ones(len(kernel)), features])
 
-        levels = _indicators([column for column in self.problem.controls if _is_large(column)])
+        levels = level_indicators([column for column in self.problem.controls if _is_large(column)])
         width = 1 + len(landmarks) + (0 if levels is None else levels.shape[1])
         design = Design(len(self.points), expand, levels, np.zeros(width, int), ("kernel",))
         return Sides.of(self.problem, design)

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from selbias.errors import DataError
 from selbias.glm.design import Design, plain_design
 from selbias.glm.families import BINOMIAL
 from selbias.glm.fit import Fit, fit_glm
 from selbias.weighting.base import Problem, Weights, ratio_from_logit
+from selbias.weighting.jackknife import laplace_influence
 
 # Typical size, in log odds per standard deviation, of each kind of term.
 SCALES = {"linear": 1.0, "levels": 0.5, "smooth": 0.08, "pair": 0.04}
@@ -35,24 +35,13 @@ class Logistic:
 
     def weigh(self, problem: Problem) -> Weights:
         fit = self.fit_selection(problem)
-        selected = np.flatnonzero(problem.selected)
-        ratio, slope = ratio_from_logit(problem, fit.predictor[selected])
-        chosen = fit.design.take(selected)
-
-        def influence(gradient: np.ndarray) -> np.ndarray:
-            moved = fit.sensitivity(chosen.transposed_times(gradient * slope[:, None]))
-            moved *= (problem.selected - fit.mean)[:, None]
-            return moved
-
+        ratio, slope = ratio_from_logit(problem, fit.predictor[problem.selected])
+        influence = laplace_influence(fit, problem.selected, slope)
         return Weights(ratio=ratio, influence=influence, logit=fit.predictor)
 
     def fit_selection(self, problem: Problem) -> Fit:
         """Return the posterior of the selection model."""
-        if problem.margins is not None:
-            raise DataError(
-                "A logistic model needs population rows, and margins have none. "
-                "Use weighting='entropy' or 'raking'."
-            )
+        problem.require_rows("A logistic model")
         return fit_glm(
             self._design(problem),
             problem.selected.astype(float),

@@ -21,8 +21,10 @@ from selbias.weighting.screen import screening_index
 
 # Selections that an empty category would have had at the others' rate: for one of `LEAST_SHARE`,
 # and for each of those that together make up `_LARGE_SHARE`.
-_EXPECTED_IF_SMALL, _EXPECTED_IF_LARGE = 20, 10
-_LARGE_SHARE = 0.1
+_EXPECTED_IF_SMALL, _EXPECTED_IF_LARGE = 20, 8
+_LARGE_SHARE = 0.05
+# A category this large with nobody selected is refused on less evidence.
+_MAJOR_SHARE, _EXPECTED_IF_MAJOR = 0.15, 4
 _FEW_LEVELS = 24
 _LEADING = 3
 _MOST_LISTED = 5
@@ -112,6 +114,7 @@ class _Search:
         self.left = np.ones(len(problem.selected), dtype=bool)
         self.regions: list[str] = []
         self.unmeasured = False
+        self.design_effect = _design_effect(problem)
         columns = [_two_values_as_levels(column) for column in problem.controls]
         self.numeric = [column for column in columns if column.levels is None]
         self.categorical = [column for column in columns if column.levels is not None]
@@ -183,10 +186,11 @@ class _Search:
         if not problem.nested:
             # A small reference limits the evidence, however large the sample.
             expected = np.minimum(expected, 2 * rows)
+        expected /= self.design_effect
         closed = (hits * mass.sum() <= BARE * hits.sum() * mass) & (expected >= _EXPECTED_IF_LARGE)
         if share[closed].sum() < _LARGE_SHARE:
             closed &= (expected >= _EXPECTED_IF_SMALL) & (share >= LEAST_SHARE)
-        return closed
+        return closed | (hits == 0) & (share >= _MAJOR_SHARE) & (expected >= _EXPECTED_IF_MAJOR)
 
     def _cutoffs(
         self, values: np.ndarray, among: np.ndarray, searches: int, fitted: int = 0
@@ -197,7 +201,9 @@ class _Search:
         if selected.all() or not selected.any():
             return
         axis = Axis.of(values[rows], selected, problem.design_weights[rows], problem.nested)
-        for low, high in axis.cutoffs(searches=searches, fitted=fitted):
+        for low, high in axis.cutoffs(
+            searches=searches, fitted=fitted, design_effect=self.design_effect
+        ):
             inside = among & ((values > low) | (low == -np.inf)) & (values < high)
             # Within a small category, a cut-off counts by its share of that category.
             if problem.target[inside].sum() >= LEAST_SHARE * max(problem.target[rows].sum(), 0.25):
@@ -241,6 +247,15 @@ class _Search:
                 traits.append(f"{column.name!r} is more often {str(level)!r}")
         words = "the lowest chances under a combination of variables"
         return f"{words} ({'; '.join(traits)})" if traits else words
+
+
+def _design_effect(problem: Problem) -> float:
+    """Return how far selection varies between clusters beyond what independent rows would give."""
+    if problem.cluster is None:
+        return 1.0
+    sizes = np.bincount(problem.cluster)
+    hits, rate = np.bincount(problem.cluster, problem.selected), problem.selected.mean()
+    return max(float(np.sum((hits - rate * sizes) ** 2) / (sizes.sum() * rate * (1 - rate))), 1.0)
 
 
 def _freedom(columns: Sequence[Column]) -> int:

@@ -95,6 +95,7 @@ class Hierarchical(PyMCLogistic):
     tune: int = field(default=300, kw_only=True)
     target_accept: float = field(default=0.9, kw_only=True)
     name: ClassVar[str] = "hierarchical"
+    reads_own_columns: ClassVar[bool] = True
 
     def weigh(self, problem: Problem) -> Weights:
         controls = {column.name for column in problem.controls}

@@ -13,11 +13,7 @@ _FARTHEST_LOGIT = 40.0
 
 def checked_model(model: Any, problem: Problem) -> Any:
     """Return the model, or the one that it builds, if it is a model of these rows' selection."""
-    if problem.margins is not None:
-        raise DataError(
-            "A PyMC selection model needs population rows, and margins have none. "
-            "Use weighting='entropy' or 'raking'."
-        )
+    problem.require_rows("A PyMC selection model")
     if callable(model) and not hasattr(model, "observed_RVs"):
         frame = problem.frame.copy(deep=False)
         frame[problem.name] = problem.selected

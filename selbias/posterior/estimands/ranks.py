@@ -21,7 +21,7 @@ def ranks(population: Population, variable: Variable) -> Variable:
 
 
 def quantiles(population: Population, variable: Variable, probs: np.ndarray) -> Draws:
-    """Draw quantiles by Woodruff's method: draw the share below each, and read the weighted curve."""
+    """Draw quantiles by Woodruff's method: draw the share below each, and read the curve."""
     rows = population.rows([variable])
     curves = _distributions(rows)
 

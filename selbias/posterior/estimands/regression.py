@@ -56,7 +56,7 @@ def logistic_regression(
     """Draw the coefficients that solve E[x (y - p)] = 0, and McFadden's R²."""
     if not np.isin(outcome.values, (0, 1)).all():
         raise DataError(
-            f"family='binomial' needs an outcome of 0 and 1, and {outcome.name!r} has other values. "
+            f"family='binomial' needs an outcome of 0 and 1; {outcome.name!r} has other values. "
             f"Write a comparison such as I({outcome.name} > 3), or use family='gaussian'."
         )
     rows = population.rows(predictors or [outcome])

@@ -55,7 +55,7 @@ def function_of_moments(
         factor[..., diagonal, diagonal] = np.sqrt(positive_factor(factor[..., diagonal, diagonal]))
         factor = root @ factor
         covariance = factor @ factor.mT
-        # Weights that do not sum to 1 misplace the centre, as in plain inverse propensity weighting.
+        # Weights that do not sum to 1 misplace the centre, as in the plain IPW of Bakhos et al.
         offset = (1 - mass) * mean
         covariance = mass[..., None] * (covariance + offset[..., None] * offset[..., None, :])
         return function((mass * mean)[..., back], covariance[..., back[:, None], back])
