@@ -1,0 +1,103 @@
+"""The manual's examples run, its links lead somewhere, and its reference is complete."""
+
+import inspect
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+
+import selbias as sb
+from selbias import learn
+
+ROOT = Path(__file__).parents[1]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def name(path):
+    return path.relative_to(ROOT).as_posix()
+
+
+def text_of(path):
+    if path.suffix == ".ipynb":
+        cells = nbformat.read(path, as_version=4).cells
+        return "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    return path.read_text(encoding="utf-8")
+
+
+def examples(page):
+    """Return each Python block, padded so that a traceback gives its line on the page."""
+    text = text_of(page)
+    blocks = [block for block in FENCE.finditer(text) if block[1] == "python"]
+    return ["\n" * text.count("\n", 0, block.start(2)) + block[2] for block in blocks]
+
+
+def links(page):
+    """Return the file and the anchor of each relative link."""
+    prose = re.sub(r"`[^`]*`", "", FENCE.sub("", text_of(page)))
+    targets = [target.partition("#") for target in re.findall(r"\]\(([^):\s]+)\)", prose)]
+    return [((page.parent / file).resolve() if file else page, at) for file, _, at in targets]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", text_of(page)), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def public(owner):
+    if hasattr(owner, "__all__"):
+        return owner.__all__
+    names = [name for name in vars(owner) if not name.startswith("_")]
+    if inspect.isclass(owner):
+        return names
+    return [n for n in names if getattr(getattr(owner, n), "__module__", "") == owner.__name__]
+
+
+def in_reference():
+    code = re.findall(r"`([^`]+)`", FENCE.sub("", text_of(ROOT / "docs/api.md")))
+    return set(re.findall(r"\w+", " ".join(code)))
+
+
+@pytest.mark.parametrize("page", [page for page in MANUAL if examples(page)], ids=name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for example in examples(page):
+        exec(compile(example, page, "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", [*MANUAL, *ROOT.glob("[!.]*/README.md"), *NOTEBOOKS], ids=name)
+def test_links_resolve(page):
+    broken = [
+        f"{file}#{anchor}"
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+    assert broken == []
+
+
+def test_the_readme_lists_every_page_and_notebook():
+    assert {*MANUAL[1:], *NOTEBOOKS} - {file for file, _ in links(MANUAL[0])} == set()
+
+
+@pytest.mark.parametrize(
+    "owner",
+    [sb, sb.Study, sb.classical, sb.examples, sb.stories, sb.weighting, learn],
+    ids=lambda owner: owner.__name__,
+)
+def test_the_reference_has_every_public_name(owner):
+    assert public(owner)
+    assert set(public(owner)) - in_reference() == set()
+
+
+def test_the_reference_has_every_option_of_a_study():
+    methods = [sb.Study, *filter(callable, (getattr(sb.Study, n) for n in public(sb.Study)))]
+    options = {
+        option.name
+        for method in methods
+        for option in inspect.signature(method).parameters.values()
+        if option.kind is option.KEYWORD_ONLY
+    }
+    assert options - in_reference() == set()
