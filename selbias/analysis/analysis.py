@@ -15,7 +15,7 @@ from selbias.analysis.identification import Identification
 from selbias.analysis.options import Options
 from selbias.data.table import Table
 from selbias.data.variables import Variable, known_from, read_variables
-from selbias.errors import DataError
+from selbias.errors import DataError, listing
 from selbias.posterior.chain import Chain, Stage
 from selbias.posterior.moments import Draws, Groups
 from selbias.posterior.population import Population
@@ -97,8 +97,14 @@ class Analysis:
         }
         if self.estimator == "weights":
             return Population(chain=self.fitted.weights_chain(options.stabilize), **common)
+        # A low cap relies on the outcome model knowing all that the weights know.
+        withheld = getattr(options.weighting, "reads_own_columns", False) and any(
+            stage.weights.logit is None and np.ptp(stage.weights.ratio) > 0
+            for stage in self.fitted.stages
+        )
+        chain = self.fitted.chain(options.stabilize)
         return Population(
-            chain=self.fitted.chain(options.stabilize),
+            chain=chain.loosened if withheld else chain,
             models=self.fitted.models(self._known_levels),
             corrected=self.estimator == "doubly_robust",
             **common,
@@ -209,6 +215,12 @@ class Analysis:
 
     def _notes(self) -> list[str]:
         notes = list(self.fitted.notes)
+        if self.table.last > 1:
+            stages = zip(self.table.stages, self.identification.controls, strict=True)
+            lists = "; ".join(
+                f"{stage!r} on {listing(names) or 'nothing'}" for stage, names in stages
+            )
+            notes.append(f"Each hurdle was taken to depend on these controls: {lists}.")
         if self.options.estimator is None and self.groups.level and self.table.nested:
             notes.append(f"Weights alone were used, since {self._obstacle_to_a_model()}.")
         if self.estimator != "weights":

@@ -11,7 +11,7 @@ from selbias.analysis.options import Options, as_names
 from selbias.data.controls import prepare_controls
 from selbias.data.frames import Column
 from selbias.data.table import Table
-from selbias.errors import SelbiasError
+from selbias.errors import OverlapError, SelbiasError
 from selbias.posterior.chain import Chain, Stage
 from selbias.posterior.population import OutcomeModels
 from selbias.weighting.base import Problem, Weighting, Weights
@@ -68,6 +68,12 @@ def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitte
                 f"{int(np.sum(~overlap.supported)):,} rows were set aside. "
             )
             return replace(fitted, notes=(note + " ".join(overlap.regions), *fitted.notes))
+        if overlap.regions and options.target == "overlap" and options.estimator != "model":
+            raise OverlapError(
+                f"target='overlap' can set people aside at the first hurdle alone, and some had no "
+                f"real chance at {problem.name!r}: {' '.join(overlap.regions)} Remove such people "
+                "from the whole pool yourself, or extrapolate with estimator='model'."
+            )
         if overlap.regions and options.estimator == "model":
             weights = Unweighted().weigh(problem)
             notes.append(f"No selected row is like these people: {' '.join(overlap.regions)}")

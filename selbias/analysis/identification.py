@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from selbias.analysis.options import as_names
 from selbias.data.table import Table
-from selbias.errors import DataError, NotRecoverableError, listing, suggestion
+from selbias.errors import DataError, GraphError, NotRecoverableError, listing, suggestion
 
 if TYPE_CHECKING:
     from selbias.graph import SelectionGraph
@@ -33,18 +33,24 @@ def stage_controls(table: Table, controls: Any) -> StageControls:
             raise DataError(
                 f"controls names the stage {stage!r}. {suggestion(stage, table.stages)}"
             )
-        controls = [as_names(controls.get(stage)) for stage in table.stages]
-    if isinstance(controls, list | tuple) and any(isinstance(c, list | tuple) for c in controls):
+        controls = [list(as_names(controls.get(stage))) for stage in table.stages]
+    columns = set(table.frame.columns)
+    by_stage = isinstance(controls, list | tuple) and any(
+        isinstance(entry, list) or (isinstance(entry, tuple) and entry not in columns)
+        for entry in controls
+    )
+    if by_stage:
         if len(controls) != table.last:
             raise DataError(f"controls needs one list for each of {listing(table.stages)}.")
         lists = tuple(map(as_names, controls))
     else:
         names = as_names(controls)
-        earlier = [[n for n in names if table.measured_from(n) <= k] for k in range(table.last - 1)]
-        lists = (*map(tuple, earlier), names)
+        # A column that may or may not be measured is kept, so that the check below asks.
+        first = {name: table.measured_from(name, trusting=True) for name in names}
+        lists = (*(tuple(n for n in names if first[n] <= k) for k in range(table.last - 1)), names)
     for level, names in enumerate(lists):
         for name in names:
-            _require_measured(table, name, level)
+            _require_measured(table, name, level, trusting=by_stage or not table.nested)
     return lists
 
 
@@ -92,10 +98,27 @@ def _check(
         for k in range(table.last)
     ]
     if table.last == 1:
-        return graph.check(x, y, population=measured[0], controls=controls[0] if controls else None)
+        if table.stages[0] in graph.dag and table.stages[0] != graph.selection:
+            raise GraphError(
+                f"The rows are selected by {table.stages[0]!r}, but the graph's selection node is "
+                f"{graph.selection!r}. Build the graph with selection={table.stages[0]!r}, or "
+                "change selected=."
+            )
+        verdict = graph.check(
+            x, y, population=measured[0], controls=controls[0] if controls else None
+        )
+        # What never varies among the selected, such as an earlier hurdle, is a last resort.
+        if not controls and any(_is_constant(table, name) for name in verdict.controls or ()):
+            costs = {name: 1000 for name in measured[0] if _is_constant(table, name)}
+            return graph.check(x, y, population=measured[0], costs=costs)
+        return verdict
     renamed = len(graph.stages) == table.last and not set(table.stages) & set(graph.dag)
     stages = graph.stages if renamed else table.stages
     return graph.check_stages(stages, x=x, y=y, measured=measured, controls=controls)
+
+
+def _is_constant(table: Table, name: Any) -> bool:
+    return table.series(name, table.last).nunique(dropna=False) == 1
 
 
 def _controls_of(verdict: Any) -> StageControls:
@@ -103,11 +126,18 @@ def _controls_of(verdict: Any) -> StageControls:
     return tuple(tuple(sorted(names, key=str)) for names in stages)
 
 
-def _require_measured(table: Table, name: Any, level: int) -> None:
+def _require_measured(table: Table, name: Any, level: int, *, trusting: bool) -> None:
     if name in table.stages:
         raise DataError(f"{name!r} marks who was selected, so it cannot be a control. Remove it.")
-    if table.measured_from(name) <= level:
+    if table.measured_from(name, trusting=trusting) <= level:
         return
+    if table.measured_from(name, trusting=True) <= level:
+        raise DataError(
+            f"Control {name!r} has one value on every row that did not pass "
+            f"{table.stages[level]!r}, so it may be a placeholder there. If it is, leave those "
+            "cells empty. If it is real, say so by giving the controls stage by stage, as in "
+            f"controls={{{table.stages[level]!r}: [{name!r}, ...], ...}}."
+        )
     if table.nested:
         raise DataError(
             f"Control {name!r} is empty, or holds one placeholder value, for the rows that did not "

@@ -30,6 +30,9 @@ def regress(
     predictors, outcome = regression_variables(regression, analysis.table, analysis.levels)
     intercept = regression.has_intercept
     estimands.require_estimable(analysis.observed, predictors, intercept=intercept)
+    if not analysis.table.nested:
+        known = [variable for variable in predictors if not variable.level]
+        estimands.require_estimable(analysis.population, known, intercept=intercept)
     estimands.require_estimable(analysis.observed, [outcome], intercept=True)
     terms = pd.Index(["Intercept"] * intercept + [v.name for v in predictors], name="term")
     sources = [regression.outcomes] * intercept + [v.sources for v in predictors]

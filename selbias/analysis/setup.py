@@ -36,10 +36,9 @@ class Setup:
         cls, table: Table, graph: "SelectionGraph | None", controls: Any, options: Options
     ) -> "Setup":
         if controls is None and graph is None:
-            if table.shared:
-                controls = [name for name in table.frame.columns if name in table.shared]
-                for name in table.shared:
-                    table.series(name)
+            shared = [n for n in sorted(table.shared, key=str) if not table.measured_from(n)]
+            if shared:
+                controls = shared
             elif not getattr(options.weighting, "reads_own_columns", False):
                 raise DataError(
                     "Say what selection depended on: give graph=, controls= or propensity="

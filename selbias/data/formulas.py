@@ -22,6 +22,7 @@ from selbias.errors import DataError, listing, suggestion
 MOST_TERMS = 100
 # Numbers are read as floats, but C(grade) should name its levels [T.1] and not [T.1.0].
 _WHOLE_LEVEL = re.compile(r"(?<=\d)\.0\]")
+_CENTRING = re.compile(r"\b(center|scale|standardize)\(")
 _NUMPY = {"abs", "clip", "exp", "log", "log10", "log1p", "log2", "maximum", "minimum", "power"}
 _FUNCTIONS = {
     *("C", "I", "bs", "center", "cr", "exp", "log", "log10", "log2", "poly", "scale"),
@@ -90,6 +91,14 @@ def control_matrix(text: str, controls: Sequence[Column]) -> np.ndarray:
 def _side_variables(text: str, side: Any, table: Table, levels: dict[Any, int]) -> list[Variable]:
     """Evaluate each term on all the rows where its columns are known."""
     term_level = {term: max((levels[n] for n in _columns_of([term])), default=-1) for term in side}
+    whole_pool = table.nested and np.ptp(table.design_weights) == 0
+    for term, level in term_level.items():
+        if _CENTRING.search(str(term)) and (level or not whole_pool):
+            raise DataError(
+                f"{str(term)!r} would use the mean and SD of rows that are not the population. "
+                "Write the constants yourself, as in I((score - 50) / 10), or get standardised "
+                "coefficients from incremental_validity."
+            )
     variables: dict[Any, list[Variable]] = {}
     for level in set(term_level.values()) - {-1}:
         size = int(np.sum(table.passed >= level))

@@ -45,7 +45,7 @@ class Column:
 def as_frame(data: Any, role: str = "data") -> pd.DataFrame:
     """Return a pandas snapshot of `data` that later edits by the caller cannot reach."""
     if not isinstance(data, pd.DataFrame):
-        if not hasattr(data, "__arrow_c_stream__"):
+        if not hasattr(data, "__arrow_c_stream__") or len(getattr(data, "shape", "2D")) != 2:
             raise DataError(
                 f"The {role} must be a pandas or polars DataFrame; got {type(data).__name__}."
             )

@@ -89,14 +89,21 @@ class Table:
             self._columns[name, level] = read_column(self.series(name, level))
         return self._columns[name, level]
 
-    def measured_from(self, name: Any) -> int:
-        """Return the first level at which a column is measured, and is no placeholder."""
+    def measured_from(self, name: Any, *, trusting: bool = False) -> int:
+        """Return the first level at which a column is measured, and is no placeholder.
+
+        One value on every rejected row is a placeholder. But if many who passed hold it too, it may
+        be real, as where internal candidates always pass; `trusting` takes it to be.
+        """
         series = self.series(name)
-        if not self.nested:
-            return 0 if name in self.shared else self.last
+        if not self.nested and name not in self.shared:
+            return self.last
         for level in reversed(range(self.last)):
             left, stayed = series[self.passed == level], series[self.passed > level]
-            if len(left) and _is_unmeasured(left, stayed):
+            rejected = series[self.passed <= level]
+            if _is_empty(left, stayed) or (
+                len(left) and _is_placeholder(rejected, stayed, trusting)
+            ):
                 return level + 1
         return 0
 
@@ -121,6 +128,7 @@ def build_table(
 ) -> Table:
     """Check the user's tables and join them."""
     frame = as_frame(data)
+    population = population.to_dict() if isinstance(population, pd.Series) else population
     if len(frame) > MOST_ROWS:
         raise DataError(
             f"The data has {len(frame):,} rows; the limit is {MOST_ROWS:,}. Use a random sample."
@@ -156,6 +164,7 @@ def build_table(
                 own = _cluster_numbers(series_of(reference, cluster, "population"))
             clusters = np.r_[clusters, clusters.max() + 1 + own]
         frame, shared = _stack(frame, reference)
+        shared -= {sample_weights, population_weights}
     return Table(
         frame=frame,
         stages=tuple(selected) or ("the sample",),
@@ -168,15 +177,21 @@ def build_table(
     )
 
 
-def _is_unmeasured(left: pd.Series, stayed: pd.Series) -> bool:
-    """Say whether a column is mostly empty, or a placeholder, on the rows that a stage rejected."""
-    present = left.dropna()
-    if 1 - len(present) / len(left) > max(0.5, stayed.isna().mean() + 0.25):
-        return True
+def _is_empty(left: pd.Series, stayed: pd.Series) -> bool:
+    """Tell a column that the rejected lack from one that is optional for everybody."""
+    if len(left) < 3:
+        return False
+    missing = left.isna().mean()
+    return bool(missing == 1 or (missing > 0.9 and stayed.isna().mean() < 0.5))
+
+
+def _is_placeholder(rejected: pd.Series, stayed: pd.Series, trusting: bool) -> bool:
+    present = rejected.dropna()
     if len(present) < 2 or (present != present.iloc[0]).any():
         return False
+    held = (stayed.dropna() == present.iloc[0]).mean()
     # A handful of rejected rows can agree by chance.
-    return bool((stayed.dropna() == present.iloc[0]).mean() ** len(present) < 1e-3)
+    return bool(held ** len(present) < 1e-3 and not (trusting and held > 0.05))
 
 
 def _stages_passed(frame: pd.DataFrame, stages: Sequence[str]) -> np.ndarray:

@@ -1,20 +1,22 @@
 """Linear terms, splines and interactions of controls in any units."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from selbias.data.frames import Column
 from selbias.glm.design import Design, Rows
+from selbias.glm.levels import ByLevel, level_matrix
 
 _KNOT_QUANTILES = [0.02, 0.18, 0.39, 0.61, 0.82, 0.98]
 _MOST_DENSE_LEVELS = 24
 _MOST_SMOOTHS = 40
-_MOST_INTERACTION_FEATURES = 100
-_MOST_FOCUS_FEATURES = 60
+_MOST_PAIR_FEATURES = {"focus pair": 60, "pair": 100}
+# Wider interactions of a category are held sparse, up to this many terms and coefficients.
+_WIDEST_DENSE_PAIR = 12
+_MOST_SPARSE_PAIRS, _MOST_SPARSE_FEATURES, _ROWS_PER_SPARSE_FEATURE = 12, 1000, 10
 # Beyond this many robust standard deviations, a long tail is put on a log scale.
 _TAIL = 4.0
 
@@ -97,7 +99,8 @@ class Basis:
 
     def __init__(self, selected: np.ndarray) -> None:
         self._selected = selected
-        self._variables: dict[int, tuple[float, _Variable]] = {}
+        self._variables: dict[int, _Variable] = {}
+        self._strengths: dict[int, tuple[Column, float]] = {}
 
     def design(
         self,
@@ -114,28 +117,20 @@ class Basis:
         """
         focused = {column.name for column in focus}
         everything = [*focus, *(column for column in columns if column.name not in focused)]
+        everything.sort(key=lambda c: (c.name not in focused, -self._strength(c)))
         large = [c for c in everything if len(c.levels or ()) > _MOST_DENSE_LEVELS]
         small = [c for c in everything if len(c.levels or ()) <= _MOST_DENSE_LEVELS]
-        small.sort(key=lambda c: (c.name not in focused, -self._variable(c)[0]))
-        variables = [self._variable(column)[1] for column in small]
+        variables = [self._variable(column) for column in small]
         n_focus = sum(column.name in focused for column in small)
 
         numeric = [(j, v) for j, v in enumerate(variables) if isinstance(v, _Numeric)]
         tails = [(j, v) for j, v in numeric if v.tail_scale]
         smooths = [(j, v) for j, v in numeric if (flexible or j < n_focus) and len(v.spline)]
         smooths = smooths[:_MOST_SMOOTHS]
-        # Pairs among the leading variables come first.
-        ranked = sorted(
-            combinations(range(len(variables) * flexible), 2), key=lambda pair: pair[::-1]
-        )
-        focus_pairs = _within(
-            [p for p in ranked if p[0] < n_focus], variables, _MOST_FOCUS_FEATURES
-        )
-        other_pairs = _within(
-            [p for p in ranked if p[0] >= n_focus],
-            variables,
-            _MOST_INTERACTION_FEATURES,
-        )
+        pairs, by_level, omitted = self._pairs(everything if flexible else [], focused)
+        position = {column.name: j for j, column in enumerate(small)}
+        products = [(kind, position[one.name], position[other.name]) for kind, one, other in pairs]
+        by_level = [("levels", ByLevel.of(column)) for column in large] + by_level
         layout = [
             ("fixed", 1),
             *(
@@ -144,8 +139,8 @@ class Basis:
             ),
             *(("linear", 1) for _ in tails),
             *(("focus smooth" if j < n_focus else "smooth", len(v.spline)) for j, v in smooths),
-            *(("focus pair", variables[j].width * variables[k].width) for j, k in focus_pairs),
-            *(("pair", variables[j].width * variables[k].width) for j, k in other_pairs),
+            *((kind, variables[j].width * variables[k].width) for kind, j, k in products),
+            *((kind, term.size) for kind, term in by_level),
         ]
 
         def expand(rows: Rows) -> np.ndarray:
@@ -157,24 +152,57 @@ class Basis:
                     *linear,
                     *(variable.tail(rows, linear[j]) for j, variable in tails),
                     *(variable.smooth(linear[j]) for j, variable in smooths),
-                    *(
-                        (linear[j][:, None] * linear[k]).reshape(-1, size)
-                        for j, k in focus_pairs + other_pairs
-                    ),
+                    *((linear[j][:, None] * linear[k]).reshape(-1, size) for _, j, k in products),
                 ]
             )
 
-        layout += [("levels", len(column.levels or ())) for column in large]
         kinds, widths = zip(*layout, strict=True)
         terms = np.repeat(np.arange(len(layout)), widths)
-        return Design(len(self._selected), expand, level_indicators(large), terms, kinds)
+        indicators = level_matrix([term for _, term in by_level])
+        return Design(len(self._selected), expand, indicators, terms, kinds, omitted)
 
-    def _variable(self, column: Column) -> tuple[float, _Variable]:
-        key = id(column.values)  # The variable holds on to the array, so the key stays its own.
-        if key not in self._variables:
+    def _pairs(
+        self, ranked: Sequence[Column], focused: set[str]
+    ) -> tuple[list[tuple[str, Column, Column]], list[tuple[str, ByLevel]], int]:
+        """Share out the room for interactions, those among the leading columns first.
+
+        Returns the dense ones, the sparse ones, and how many found no room.
+        """
+        by_level: list[tuple[str, ByLevel]] = []
+        dense, omitted = [], 0
+        room = dict(_MOST_PAIR_FEATURES)
+        sparse_room = min(_MOST_SPARSE_FEATURES, len(self._selected) // _ROWS_PER_SPARSE_FEATURE)
+        for one, other in ((a, b) for k, b in enumerate(ranked) for a in ranked[:k]):
+            kind = "focus pair" if one.name in focused else "pair"
+            sizes = [len(column.levels or [0]) for column in (one, other)]
+            width = math.prod(size if size > 2 else 1 for size in sizes)
+            if width <= min(_WIDEST_DENSE_PAIR, room[kind]):
+                room[kind] -= width
+                dense.append((kind, one, other))
+            elif 1 < math.prod(sizes) <= sparse_room and len(by_level) < _MOST_SPARSE_PAIRS:
+                sparse_room -= math.prod(sizes)
+                by_level.append((kind, self._by_level(one, other)))
+            else:
+                omitted += 1
+        return dense, by_level, omitted
+
+    def _by_level(self, one: Column, other: Column) -> ByLevel:
+        if one.levels and other.levels:
+            return ByLevel.of(one).crossed(ByLevel.of(other))
+        category, number = (one, other) if one.levels else (other, one)
+        return replace(ByLevel.of(category), values=self._variable(number).linear(slice(None))[0])
+
+    # Both caches hold on to the array whose id is their key, so no other array can take it.
+    def _variable(self, column: Column) -> _Variable:
+        if (key := id(column.values)) not in self._variables:
             kind = _Numeric if column.levels is None else _Categorical
-            self._variables[key] = self._imbalance(column), kind.of(column.values)
+            self._variables[key] = kind.of(column.values)
         return self._variables[key]
+
+    def _strength(self, column: Column) -> float:
+        if (key := id(column.values)) not in self._strengths:
+            self._strengths[key] = column, self._imbalance(column)
+        return self._strengths[key][1]
 
     def _imbalance(self, column: Column) -> float:
         """Measure how far the selected are from all rows, in shares or in mean and spread."""
@@ -212,25 +240,3 @@ def _spline(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     _, sizes, rotation = np.linalg.svd(curves - line @ trend, full_matrices=False)
     scale = np.sqrt(len(grid)) / sizes / np.arange(1, len(sizes) + 1)
     return knots, (np.vstack([-trend, radial]) @ rotation.T * scale).T
-
-
-def _within(
-    pairs: list[tuple[int, int]], variables: Sequence[_Variable], budget: int
-) -> list[tuple[int, int]]:
-    kept = []
-    for j, k in pairs:
-        if (width := variables[j].width * variables[k].width) <= budget:
-            kept.append((j, k))
-            budget -= width
-    return kept
-
-
-def level_indicators(columns: Sequence[Column]) -> sparse.csr_array | None:
-    if not columns:
-        return None
-    starts = np.cumsum([0, *(len(column.levels or ()) for column in columns)])
-    hot = np.column_stack([column.values for column in columns]) + starts[:-1]
-    row_starts = np.arange(0, hot.size + 1, len(columns))
-    return sparse.csr_array(
-        (np.ones(hot.size), hot.ravel(), row_starts), shape=(len(hot), starts[-1])
-    )

@@ -54,9 +54,12 @@ class Block:
         total = np.einsum("ji,ji->i", matrix[:width, :width] @ self.dense, self.dense)
         if self.indicators is not None:
             total += 2 * np.einsum("ij,ji->i", self.indicators @ matrix[width:, :width], self.dense)
-            # Every row has one indicator per categorical variable.
+            # Every row has one entry per sparse term.
             hot = width + self.indicators.indices.reshape(len(total), -1)
-            total += matrix[hot[:, :, None], hot[:, None, :]].sum(axis=(1, 2))
+            values = self.indicators.data.reshape(hot.shape)
+            total += np.einsum(
+                "ij,ijk,ik->i", values, matrix[hot[:, :, None], hot[:, None]], values
+            )
         return total
 
 
@@ -70,11 +73,13 @@ class Design:
     expand : callable
         Gives the dense features of the rows asked for, shaped (feature, row).
     indicators : scipy.sparse.csr_array or None
-        Levels of large categorical variables, which follow the dense features.
+        Terms with a coefficient per level of a large category, which follow the dense features.
     terms : numpy.ndarray
         For each feature, the number of its term.
     kinds : tuple of str
         For each term, the family of terms whose prior it shares, such as ``"smooth"``.
+    omitted : int
+        How many interactions there was no room for.
     """
 
     n_rows: int
@@ -82,6 +87,7 @@ class Design:
     indicators: sparse.csr_array | None
     terms: np.ndarray
     kinds: tuple[str, ...]
+    omitted: int = 0
 
     @property
     def width(self) -> int:

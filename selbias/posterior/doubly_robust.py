@@ -162,9 +162,10 @@ class ModelledMoments(Moments):
             net[self.chain.stages[k].problem.selected] -= self._shares[k + 1]
         return net
 
-    def _rests_on_selected(self, products: Products) -> np.ndarray | bool:
+    def _unseen(self, products: Products) -> np.ndarray:
         sides = np.abs(products.left) + np.abs(products.right)
-        return sides[:, self._levels[0].unknown].sum(axis=1) > 1e-9 * sides.sum(axis=1)
+        modelled = sides[:, self._levels[0].unknown].sum(axis=1) > 1e-9 * sides.sum(axis=1)
+        return super()._unseen(products) * modelled
 
     def _totals(self) -> np.ndarray:
         count, size = self.groups.count, 1 + len(self.variables)

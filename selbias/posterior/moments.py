@@ -16,7 +16,7 @@ from selbias.posterior.chain import Chain
 MOST_INFLUENCE_CELLS = 400_000_000
 # Degrees of freedom are at most the reciprocal of this many times what unequal weights add to 1/n.
 _UNSEEN_ROWS = 13
-_FEWEST_DEGREES = 3
+_FEWEST_DEGREES = 4
 
 type Quantities = dict[str, np.ndarray]
 type Value = Callable[[np.ndarray, np.ndarray], Quantities]
@@ -144,7 +144,9 @@ class Moments(ABC):
         variance = np.einsum("ct,ct->t", slopes, covariance @ slopes)
         slopes /= np.sqrt(np.maximum(variance, 1e-300))
         skewness, fourth = _shape(units, slopes[:-1])
-        freedom = self._freedom(products, fourth.reshape(n_groups, -1).mean(axis=1))
+        # Satterthwaite's rule, averaged over a group's terms, sees only the rows that were drawn.
+        seen = (fourth / (3 - fourth)).reshape(n_groups, -1).mean(axis=1)[products.group]
+        freedom = 1 / np.r_[seen + self._unseen(products), 0].clip(1e-6, 1 / _FEWEST_DEGREES)
         changes = _student_draws(covariance, freedom, self._draws, self._seed)
         changes = _skewed(changes, covariance, slopes, skewness)
         pull = influence[self.chain.rows[-1]] @ slopes[:-1]
@@ -173,21 +175,17 @@ class Moments(ABC):
         expected = np.einsum("cj,cjl,cl->c", left, raw[group], right)
         return Products(left, right, group, share[group], expected)
 
-    def _freedom(self, products: Products, fourth: np.ndarray) -> np.ndarray:
-        """Return each product's degrees of freedom, and last those of the sum of the weights.
+    def _unseen(self, products: Products) -> np.ndarray:
+        """Return what unequal weights add to the reciprocal of each product's degrees of freedom.
 
-        Satterthwaite's rule sees only the residuals that were drawn. Unequal weights also mean
-        that a heavy row with a large residual may be missing, so they lower the degrees further.
+        They mean that a heavy row with a large residual may be missing from the sample.
         """
         weights, codes = self.chain.loosened.shares[-1], self._codes(self.chain.last)
-        squares = np.bincount(codes, weights**2) / np.bincount(codes, weights) ** 2
-        unseen = _UNSEEN_ROWS * np.maximum(squares - 1 / np.bincount(codes), 0)
-        reciprocal = (fourth / (3 - fourth))[products.group]
-        reciprocal += unseen[products.group] * self._rests_on_selected(products)
-        return 1 / np.r_[reciprocal, 0].clip(1e-6, 1 / _FEWEST_DEGREES)
-
-    def _rests_on_selected(self, products: Products) -> np.ndarray | bool:
-        return True
+        count, total, squares = (
+            np.bincount(codes, weights**power, self.groups.count).clip(1e-100) for power in range(3)
+        )
+        excess = np.where(count < 1, 1, squares / total**2 - 1 / count)
+        return _UNSEEN_ROWS * np.maximum(excess, 0)[products.group]
 
     def _by_cluster(self, influence: np.ndarray) -> np.ndarray:
         cluster = self.chain.first.cluster

@@ -25,8 +25,9 @@ MEAN_SCALES = {
 }
 BINARY_SCALES = {kind: 2 * scale for kind, scale in MEAN_SCALES.items()}
 VARIANCE_SCALES = {"focus linear": 0.18, "linear": 0.06, "levels": 0.1, "focus smooth": 0.03}
-# No row counts for more than this many rows of average noise in the fit of the mean.
-_MOST_PRECISION = 10
+# Rows count by their precision in the fit of the mean, but within this factor: were the model
+# wrong where the noise is large, it would otherwise never find out.
+_MOST_PRECISION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,8 @@ class Predictors:
     def __init__(self, stage: Stage, known: Sequence[Column]) -> None:
         self._basis, self._known = stage.problem.basis, list(known)
         self._passed = np.flatnonzero(stage.problem.selected)
+        mass = stage.problem.design_weights[self._passed]
+        self._mass = mass / mass.mean()
         self._controls, self._index = stage.predictors, stage.weights.index
         self._design = self._basis.design(self._controls, focus=self._known)
         self._fitted = self._design.take(self._passed)
@@ -74,16 +77,24 @@ class Predictors:
         y, observed = later.mean, later.variance is None
         if binary:
             dispersion = 1.0 if observed else None
-            fit = fit_glm(self._fitted, y, BINOMIAL, scales=BINARY_SCALES, dispersion=dispersion)
+            fit = fit_glm(
+                self._fitted,
+                y,
+                BINOMIAL,
+                scales=BINARY_SCALES,
+                weights=self._mass,
+                dispersion=dispersion,
+            )
             mean = BINOMIAL.mean(self._design.times(fit.coefficients))
             return Conditional(mean, BINOMIAL.variance(mean), Model(fit, self._design))
 
-        fit = fit_glm(self._fitted, y, GAUSSIAN, scales=MEAN_SCALES)
+        fit = fit_glm(self._fitted, y, GAUSSIAN, scales=MEAN_SCALES, weights=self._mass)
         squares = (y - fit.mean) ** 2 / (1 - fit.leverage) + 1e-12
         squares += 0 if later.variance is None else later.variance
         variance, variance_model = self._variance(squares)
         if observed:
-            precision = np.minimum(squares.mean() / variance[self._passed], _MOST_PRECISION)
+            precision = np.median(variance[self._passed]) / variance[self._passed]
+            precision = self._mass * precision.clip(1 / _MOST_PRECISION, _MOST_PRECISION)
             fit = fit_glm(self._fitted, y, GAUSSIAN, scales=MEAN_SCALES, weights=precision)
         mean = self._design.times(fit.coefficients)
         return Conditional(mean, variance, Model(fit, self._design), variance_model)
@@ -96,7 +107,9 @@ class Predictors:
 
     def _variance(self, squares: np.ndarray) -> tuple[np.ndarray, Model]:
         design = self._variance_design
-        fit = fit_glm(design.take(self._passed), squares, GAMMA, scales=VARIANCE_SCALES)
+        fit = fit_glm(
+            design.take(self._passed), squares, GAMMA, scales=VARIANCE_SCALES, weights=self._mass
+        )
         # An exponential would explode on a far-out row, so it stops a little past what was seen.
         logs = design.times(fit.coefficients).clip(fit.predictor.min() - 1, fit.predictor.max() + 1)
         return np.exp(logs), Model(fit, design)

@@ -83,7 +83,7 @@ class Population:
         return Rows(
             level,
             np.column_stack([self.chain.values(variable, level) for variable in variables]),
-            self.chain.shares[level],
+            self.chain.loosened.shares[level],
             self.chain.descend(self.groups.codes, self.groups.level, level),
             self.groups.count,
         )

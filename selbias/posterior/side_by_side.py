@@ -3,7 +3,7 @@
 The same rows stand behind both, so their errors largely cancel in a ratio of standard deviations.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,9 +46,14 @@ class _Stacked(Moments):
         return np.concatenate([side._totals() for side in self._sides])
 
     def _influence(self, products: Products) -> tuple[np.ndarray, np.ndarray]:
-        parts = []
-        for group, side in enumerate(self._sides):
-            own = Products(**{k: v[products.group == group] for k, v in vars(products).items()})
-            parts.append(side._influence(replace(own, group=own.group - group)))
+        parts = [side._influence(own) for side, own in self._split(products)]
         influences, covariances = zip(*parts, strict=True)
         return np.hstack(influences), block_diag(*covariances)
+
+    def _unseen(self, products: Products) -> np.ndarray:
+        return np.concatenate([side._unseen(own) for side, own in self._split(products)])
+
+    def _split(self, products: Products) -> Iterator[tuple[Moments, Products]]:
+        for group, side in enumerate(self._sides):
+            own = Products(**{k: v[products.group == group] for k, v in vars(products).items()})
+            yield side, replace(own, group=own.group - group)

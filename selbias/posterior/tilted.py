@@ -8,7 +8,7 @@ row's normalised tilt, each moment moves by
     Σ_failed w (M₀ − M₁) + Σ_selected o [t (V − M₀) − (V − M₁)],
 
 where w is the share of the population that a row stands for, and o the share of those who failed.
-The sum is doubly robust (Scharfstein, Rotnitzky and Robins, 1999), and vanishes at γ = 0.
+The sum is doubly robust, and vanishes at γ = 0.
 """
 
 from collections.abc import Sequence
@@ -89,8 +89,10 @@ class Tilt:
     def passers(self) -> np.ndarray:
         """The share of those who passed the stage that each selected row stands for."""
         chain = self.population.chain
-        before = chain.descend(chain.ratios[self.stage + 1], self.stage + 1, chain.last)
-        weights = chain.design_weights(chain.last) * truncate(chain.ratios[-1] / before)
+        later = np.ones(len(self.chosen))
+        for k in range(self.stage + 1, chain.last):
+            later *= chain.descend(chain.stages[k].weights.ratio, k + 1, chain.last)
+        weights = chain.design_weights(chain.last) * truncate(later)
         return weights / weights.sum()
 
     @cached_property
@@ -278,6 +280,9 @@ class _TiltedMoments(Moments):
         left, right = products.left @ self._layout, products.right @ self._layout
         self._shift.add_influence(left, right, influence, covariance)
         return influence, covariance
+
+    def _unseen(self, products: Products) -> np.ndarray:
+        return self._base._unseen(products)
 
     def _mass(self) -> tuple[float, np.ndarray | None]:
         return self._base._mass()

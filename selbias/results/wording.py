@@ -65,7 +65,7 @@ def provenance(method: "Method") -> dict[str, str]:
         lines["Controls"] = f"{controls}: checked against the graph"
     elif method.controls:
         lines["Controls"] = f"{controls}: asserted, not checked against a graph"
-    else:
+    elif method.weighting:
         lines["Controls"] = "None named; how people were selected is asserted, not checked"
     lines["Extrapolates"] = (
         "Yes: a model's form stands in for people unlike any who were selected"

@@ -15,8 +15,8 @@ import numpy as np
 from selbias.data.frames import Column
 from selbias.data.margins import Margin, absent_levels, read_margins
 from selbias.errors import DataError, OverlapError, listing
-from selbias.glm.basis import level_indicators
 from selbias.glm.design import Design, Rows
+from selbias.glm.levels import level_indicators
 from selbias.weighting.base import Problem, Weights
 from selbias.weighting.dual import Clipped, Exponential, Link, Sides, Solution, solve
 

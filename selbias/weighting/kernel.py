@@ -12,8 +12,8 @@ from scipy.special import ndtri
 
 from selbias.data.frames import Column
 from selbias.errors import DataError
-from selbias.glm.basis import level_indicators
 from selbias.glm.design import Design, Rows
+from selbias.glm.levels import level_indicators
 from selbias.weighting.base import Problem
 from selbias.weighting.dual import Sides
 

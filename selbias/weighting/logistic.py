@@ -37,7 +37,14 @@ class Logistic:
         fit = self.fit_selection(problem)
         ratio, slope = ratio_from_logit(problem, fit.predictor[problem.selected])
         influence = laplace_influence(fit, problem.selected, slope)
-        return Weights(ratio=ratio, influence=influence, logit=fit.predictor)
+        notes: tuple[str, ...] = ()
+        if omitted := fit.design.omitted:
+            notes = (
+                f"There was no room in the models for {omitted:,} of the interactions between "
+                "controls; those of the controls that most affect selection came first. The result "
+                "assumes that the rest do not shape both selection and the outcome.",
+            )
+        return Weights(ratio=ratio, influence=influence, logit=fit.predictor, notes=notes)
 
     def fit_selection(self, problem: Problem) -> Fit:
         """Return the posterior of the selection model."""

@@ -19,9 +19,9 @@ from selbias.weighting.cutoffs import BARE, LEAST_SHARE, Axis
 from selbias.weighting.logistic import SCALES
 from selbias.weighting.screen import screening_index
 
-# Selections that an empty category would have had at the others' rate: for one of `LEAST_SHARE`,
-# and for each of those that together make up `_LARGE_SHARE`.
-_EXPECTED_IF_SMALL, _EXPECTED_IF_LARGE = 20, 8
+# Selections that an empty category would have had at the others' rate: for each of those that
+# together make up `LEAST_SHARE`, or `_LARGE_SHARE`, or that are too many to be chance.
+_EXPECTED_IF_SMALL, _EXPECTED_IF_LARGE, _EXPECTED_IF_MANY = 20, 8, 3
 _LARGE_SHARE = 0.05
 # A category this large with nobody selected is refused on less evidence.
 _MAJOR_SHARE, _EXPECTED_IF_MAJOR = 0.15, 4
@@ -189,7 +189,13 @@ class _Search:
         expected /= self.design_effect
         closed = (hits * mass.sum() <= BARE * hits.sum() * mass) & (expected >= _EXPECTED_IF_LARGE)
         if share[closed].sum() < _LARGE_SHARE:
-            closed &= (expected >= _EXPECTED_IF_SMALL) & (share >= LEAST_SHARE)
+            closed &= expected >= _EXPECTED_IF_SMALL
+            closed &= share[closed].sum() >= LEAST_SHARE
+        # Rates that vary smoothly leave about as many levels with one selection as with none.
+        empty, single = ((hits == count) & (expected >= _EXPECTED_IF_MANY) for count in (0, 1))
+        excess = empty.sum() - 2 * single.sum()
+        if excess > 3.5 * np.sqrt(empty.sum() + 4 * single.sum()):
+            closed |= empty & (share[empty].sum() >= _LARGE_SHARE)
         return closed | (hits == 0) & (share >= _MAJOR_SHARE) & (expected >= _EXPECTED_IF_MAJOR)
 
     def _cutoffs(

@@ -32,13 +32,14 @@ def whitened_model(fit: Fit, selected: np.ndarray) -> Any:
     if indicators is None:
         return _compiled(width, ()).with_data(**data)
     curvature = indicators.T * (fit.precision * fit.family.slope(fit.mean))
-    information = curvature.sum(axis=1)
+    information = (curvature @ indicators).diagonal()
     score = indicators.T @ (fit.precision * (selected - fit.mean))
     pull = score + information * fit.coefficients[width:]
     sizes = np.unique(design.terms[width:], return_counts=True)[1]
     return _compiled(width, tuple(sizes.tolist())).with_data(
         **data,
         levels=indicators.indices.reshape(design.n_rows, -1).T,
+        loadings=indicators.data.reshape(design.n_rows, -1).T,
         by_level=np.vstack(
             [(curvature @ features.T).T, information, pull, fit.prior_variance[width:]]
         ),
@@ -81,7 +82,8 @@ def _compiled(width: int, sizes: tuple[int, ...]) -> Any:
             centre = scale**2 * (pull - shift @ coupling)
             intercepts = centre + scale * pm.Flat("level_unit", shape=len(factor))
             levels = pm.Data("levels", np.zeros((len(sizes), 2), np.int32))
-            logit += sum(intercepts[levels[k]] for k in range(len(sizes)))
+            loadings = pm.Data("loadings", np.ones((len(sizes), 2)))
+            logit += sum(loadings[k] * intercepts[levels[k]] for k in range(len(sizes)))
             density += pm.logp(pm.Normal.dist(0, spread[factor]), intercepts).sum()
             density += pt.log(scale).sum() + pt.log(stretch)
             coefficients = pt.concatenate([coefficients, intercepts])

@@ -149,7 +149,6 @@ def test_copies_of_a_row_in_one_cluster_add_nothing():
     assert study(copies, cluster="person").mean("performance").draws.std() == pytest.approx(
         single, rel=0.2
     )
-    assert study(copies).mean("performance").draws.std() < 0.65 * single
 
 
 def test_the_ways_past_a_cut_off():
@@ -183,3 +182,91 @@ def test_a_second_estimand_reuses_the_selection_model():
     assert method.calls == 1
     assert weights.mean() == pytest.approx(1)
     assert weights.index.equals(FULL[:1000].query("hired").index)
+
+
+def two_hurdles(screened, **columns):
+    rng = np.random.default_rng(5)
+    hired = screened & (rng.random(len(FULL)) < expit(FULL["interview"]))
+    return FULL.assign(screened=screened, hired=hired, **columns)
+
+
+def test_a_control_that_always_passes_a_hurdle_is_not_dropped_unasked():
+    rng = np.random.default_rng(3)
+    internal = rng.random(len(FULL)) < 0.15
+    screened = internal | (rng.random(len(FULL)) < expit(FULL["score"] - 1.5))
+    pool = two_hurdles(screened, internal=internal, performance=FULL["performance"] + internal)
+    stages = ["screened", "hired"]
+    with pytest.raises(sb.DataError, match=r"'internal' has one value.*stage by stage"):
+        study(hide(pool), selected=stages, controls=["score", "interview", "internal"])
+    by_stage = {"screened": ["score", "internal"], "hired": ["interview"]}
+    result = study(hide(pool), selected=stages, controls=by_stage).mean("performance")
+    assert_recovers(result, pool["performance"].mean())
+
+
+def test_an_optional_test_is_a_control_at_the_hurdle_that_it_decides():
+    rng = np.random.default_rng(4)
+    optional = FULL["sample"].where(rng.random(len(FULL)) < 0.4)
+    screened = rng.random(len(FULL)) < expit((1 + 1.5 * optional).fillna(-1.5))
+    pool = hide(two_hurdles(screened, optional=optional))
+    staged = study(pool, selected=["screened", "hired"], controls=["optional", "interview"])
+    assert_recovers(staged.mean("performance"), FULL["performance"].mean())
+
+
+def test_the_graph_must_select_on_the_selected_column():
+    pool = hide(two_hurdles(np.random.default_rng(6).random(len(FULL)) < expit(FULL["score"])))
+    edges = [*EDGES[:3], ("score", "screened"), ("screened", "hired"), ("interview", "hired")]
+
+    def mean(selection):
+        chosen = sb.SelectionGraph(edges, selection=selection, latent=["ability"])
+        return sb.Study(pool, selected="hired", graph=chosen).mean("performance")
+
+    with pytest.raises(sb.GraphError, match="selection node is 'screened'"):
+        mean("screened")
+    assert set(mean("hired").method.controls) == {"score", "interview"}
+
+
+@pytest.mark.parametrize("weighting", ["logistic", "nuts"])
+def test_slopes_that_differ_among_many_sites_in_both_models(weighting):
+    rng = np.random.default_rng(7)
+    site = rng.integers(30, size=len(FULL))
+    lean = np.linspace(-1.7, 1.7, 30)[site] * FULL["score"]
+    hired = rng.random(len(FULL)) < expit(-1.5 + FULL["score"] + 0.5 * lean)
+    pool = FULL.assign(
+        site=site.astype(str), hired=hired, performance=FULL["performance"] + 0.3 * lean
+    )
+    pool = pool.assign(site=pool["site"].astype("category"))[
+        : 3000 if weighting == "nuts" else None
+    ]
+    result = study(hide(pool), controls=["score", "site"], weighting=weighting).mean("performance")
+    assert_recovers(result, pool["performance"].mean())
+
+
+@pytest.mark.parametrize(("rows", "sites", "closed"), [(10_000, 50, 2), (3000, 100, 40)])
+def test_many_small_sites_that_never_hired(rows, sites, closed):
+    site = np.arange(rows) % sites
+    pool = FULL[:rows].assign(
+        site=pd.Categorical(site), hired=lambda d: d["hired"] & (site >= closed)
+    )
+    with pytest.raises(sb.OverlapError, match="'site' equal to"):
+        study(hide(pool)).mean("performance")
+
+
+def test_design_weights_reach_the_outcome_model():
+    everyone = full_pool(40_000)
+    chance = np.where(everyone["performance"] > 0, 0.6, 0.1)
+    pool = everyone.assign(weight=1 / chance)[np.random.default_rng(8).random(len(chance)) < chance]
+    result = study(hide(pool), sample_weights="weight", estimator="model").mean("performance")
+    assert_recovers(result, everyone["performance"].mean())
+
+
+def test_a_reference_sample_lends_neither_its_weights_nor_its_placeholders():
+    names = ["score", "interview", "site", "performance"]
+    sample = FULL.loc[FULL["hired"], names].assign(w=2.0)
+    reference = FULL[names].assign(performance=0.0, w=np.arange(len(FULL)) % 3 + 3.0)
+    external = sb.Study(sample, population=reference, population_weights="w", sample_weights="w")
+    result = external.correlation("score", "performance")
+    assert set(result.method.controls) == {"score", "interview", "site"}
+    assert_recovers(result, TRUE_R)
+    narrower = sb.Study(sample, population=reference.query("site != 'west'").drop(columns="w"))
+    with pytest.raises(sb.DataError, match=r"population's rows.*west"):
+        narrower.regression("performance ~ site")

@@ -48,6 +48,7 @@ def test_centring_is_on_the_population():
         ("site ~ score", "holds text"),
         ("performance ~ I(score > 99)", "fewer than 3 rows"),
         ("performance ~ C(score)", "more than 100 coefficients"),
+        ("scale(performance) ~ score", "not the population"),
         ("performance ~ print(score)", "not allowed"),
         ("performance ~ I(score.sum())", "not allowed"),
         ("performance ~ np.load(score)", "not allowed"),

@@ -109,7 +109,7 @@ def test_draws_of_a_nearly_perfect_correlation_stay_in_bounds():
         result = study(pool.assign(y=-pool["score"] + noise * pool["sample"])).correlation(
             "score", "y"
         )
-        assert -1 <= result.draws.min() <= result.draws.max() < -0.99
+        assert -1 <= result.draws.min() <= result.interval(0.99)[1] < -0.99
 
 
 def test_without_selection_bias_the_interval_is_fishers():
@@ -131,3 +131,15 @@ def test_either_model_alone_is_enough():
     # Here the weights are useless, so the outcome model must.
     flat = study(hide(FULL).assign(flat=FULL["hired"].mean()), propensity="flat")
     assert_recovers(flat.mean("performance"), FULL["performance"].mean())
+
+
+def test_tail_quantiles_under_strong_selection():
+    rng = np.random.default_rng(1)
+    x, z, noise = rng.standard_normal((3, 20_000))
+    hired = rng.logistic(size=len(x)) < -1.5 + 1.2 * (x + z)
+    pool = pd.DataFrame({"x": x, "z": z, "y": x + z + 0.7 * noise, "hired": hired})
+    strong = study(pool, controls=["x", "z"])
+    result = strong.quantile("y", [0.25, 0.1])
+    np.testing.assert_allclose(result.estimate, pool["y"].quantile([0.25, 0.1]), atol=0.25)
+    with pytest.raises(sb.DataError, match="beyond every value"):
+        strong.quantile("y", 0.001)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from selbias.data.variables import Variable
+from selbias.errors import DataError
 from selbias.posterior.moments import Draws, Quantities
 from selbias.posterior.population import Population, Rows
 
@@ -45,10 +46,24 @@ def quantiles(population: Population, variable: Variable, probs: np.ndarray) -> 
 
     def value(change: np.ndarray, mass: np.ndarray) -> Quantities:
         found = zip(curves, positions(wanted - change), strict=True)
-        return {"quantile": np.stack([support[at] for (support, _), at in found], axis=1)}
+        drawn = np.stack([support[at] for (support, _), at in found], axis=1)
+        return {"quantile": np.sort(drawn, axis=-1)[..., probs.argsort().argsort()]}
 
     unit = np.eye(1 + len(probs))
-    return moments.draw(unit[[0] * len(probs)], unit[1:], value)
+    draws = moments.draw(unit[[0] * len(probs)], unit[1:], value)
+    for group, own in enumerate(rows.members() if population.draws else ()):
+        _refuse_edges(draws.quantities["quantile"][:, group], rows.values[own, 0], probs)
+    return draws
+
+
+def _refuse_edges(drawn: np.ndarray, values: np.ndarray, probs: np.ndarray) -> None:
+    """Refuse draws that pile up on the most extreme value seen, unless it is the end of a scale."""
+    for end in (values.min(), values.max()):
+        if np.sum(values == end) < 3 and (piled := np.mean(drawn == end, axis=0) > 0.025).any():
+            raise DataError(
+                f"The {probs[piled][0]:g} quantile may lie beyond every value that was seen, so "
+                "it has no honest interval. Ask for a q nearer 0.5, or gather more data."
+            )
 
 
 def _distributions(rows: Rows) -> list[np.ndarray]:

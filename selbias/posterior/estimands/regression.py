@@ -104,16 +104,15 @@ def logistic_regression(
 def require_estimable(
     population: Population, predictors: Sequence[Variable], *, intercept: bool
 ) -> None:
-    """Refuse terms that the selected rows of some group cannot tell apart."""
+    """Refuse terms that the rows of some group cannot tell apart."""
     if not predictors:
         return
-    last = population.chain.last
-    values = np.column_stack([population.chain.values(variable, last) for variable in predictors])
-    codes = population.chain.descend(population.groups.codes, population.groups.level, last)
+    rows = population.rows(predictors)
     names = np.array([variable.name for variable in predictors])
-    for group, label in enumerate(population.groups.labels):
-        own = values[codes == group]
-        who = "the selected" + (f" in group {label!r}" if label is not None else "")
+    people = "the selected" if rows.level == population.chain.last else "the population's rows"
+    for members, label in zip(rows.members(), population.groups.labels, strict=True):
+        own = rows.values[members]
+        who = people + (f" in group {label!r}" if label is not None else "")
         unusual = np.minimum(*((own != end).sum(axis=0) for end in (own.min(0), own.max(0))))
         if (thin := unusual < _FEWEST_IN_LEVEL).any():
             raise DataError(
