@@ -12,7 +12,7 @@ from selbias.analysis.analysis import Analysis, Label
 from selbias.analysis.checks import require_between
 from selbias.analysis.options import require_choice
 from selbias.classical.formulas import to_population
-from selbias.classical.uncertainty import standardized
+from selbias.classical.uncertainty import reliability_draws, standardized
 from selbias.errors import DataError
 from selbias.posterior.estimands.regression import require_estimable
 from selbias.posterior.estimands.second_moments import (
@@ -44,11 +44,9 @@ class Reliability:
     def draws(self, count: int, seed: int) -> np.ndarray:
         """Return the value, and then draws from the beta distribution with its mean and SE."""
         drawn = np.full(count, float(self.value))
-        if self.se:
-            size = self.value * (1 - self.value) / self.se**2 - 1
-            # A stream of its own keeps these independent of the moments' draws.
-            rng = np.random.default_rng([seed, 1])
-            drawn[1:] = rng.beta(self.value * size, (1 - self.value) * size, count - 1)
+        # A stream of its own keeps these independent of the moments' draws.
+        rng = np.random.default_rng([seed, 1])
+        drawn[1:] = reliability_draws(drawn[0], self.se, rng, count - 1)
         return drawn
 
 

@@ -42,7 +42,10 @@ def standardized(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return sd, covariance / (sd[..., :, None] * sd[..., None, :])
 
 
-def _reliability_draws(mean: np.ndarray, se: float, rng: np.random.Generator) -> np.ndarray:
+def reliability_draws(
+    mean: np.ndarray, se: float, rng: np.random.Generator, count: int = DRAWS
+) -> np.ndarray:
+    """Draw from the beta distribution with this mean and standard error."""
     if se == 0:
         return mean
     concentration = mean * (1 - mean) / se**2 - 1
@@ -51,7 +54,7 @@ def _reliability_draws(mean: np.ndarray, se: float, rng: np.random.Generator) ->
             f"A reliability of {mean:g} cannot have a standard error of {se:g}: it must be below "
             f"{np.sqrt(mean * (1 - mean)):.3g}."
         )
-    return rng.beta(mean * concentration, (1 - mean) * concentration, DRAWS)
+    return rng.beta(mean * concentration, (1 - mean) * concentration, count)
 
 
 def _drawn(case: Case, s: Statistics, evidence: Mapping[str, float], seed: int) -> Statistics:
@@ -70,8 +73,8 @@ def _drawn(case: Case, s: Statistics, evidence: Mapping[str, float], seed: int) 
         u_x=s.u_x * sd[:, 0],
         u_y=s.u_y * sd[:, 1],
         u_z=s.u_z * sd[:, -1],
-        reliability_x=_reliability_draws(s.reliability_x, evidence["reliability_x_se"], rng),
-        reliability_y=_reliability_draws(s.reliability_y, evidence["reliability_y_se"], rng),
+        reliability_x=reliability_draws(s.reliability_x, evidence["reliability_x_se"], rng),
+        reliability_y=reliability_draws(s.reliability_y, evidence["reliability_y_se"], rng),
     )
 
 

@@ -1,0 +1,112 @@
+"""What `benchmarks.speed` times: a pool, and each feature through Python and the command line.
+
+Run as a module, it times one feature through Python and prints the seconds.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+import selbias as sb
+
+X, Y = "score", "performance"
+PAIR = f"--x {X} --y {Y}"
+
+
+def pool(rows: int, controls: int, levels: int = 0) -> pd.DataFrame:
+    """Correlated controls, the last of them categorical; about a fifth of applicants are hired."""
+    rng = np.random.default_rng(rows + controls)
+    shared, levels = rng.standard_normal(rows), levels or 4
+    site = rng.integers(levels, size=rows)
+    names = [X, *(f"z{j}" for j in range(1, controls - 1))]
+    data = {name: 0.5 * shared + 0.87 * rng.standard_normal(rows) for name in names}
+    others = sum(data[name] for name in names[1:]) / len(names[1:])
+    logit = -1.6 + 0.7 * data[X] + 0.6 * others + rng.normal(0, 0.4, levels)[site]
+    hired = rng.random(rows) < expit(logit)
+    outcome = 0.4 * data[X] + 0.4 * shared + 0.1 * data["z1"] ** 2 + rng.standard_normal(rows)
+    return pd.DataFrame(data).assign(
+        site=pd.Categorical.from_codes(site, [f"site {j}" for j in range(levels)]),
+        screened=hired | (rng.random(rows) < expit(data[X])),
+        team=np.arange(rows) // 20,
+        hired=hired,
+        performance=np.where(hired, outcome, np.nan),
+        good=np.where(hired, outcome > 0.5, np.nan),
+    )
+
+
+def controls_of(data: pd.DataFrame) -> list[str]:
+    return list(data.columns[: data.columns.get_loc("site") + 1])
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A question, the study's options, and the same as flags if the command line offers it."""
+
+    ask: Callable[[Any], Any] = lambda study: study.correlation(X, Y)
+    flags: str | None = PAIR
+    options: dict[str, Any] = field(default_factory=dict)
+    external: bool = False
+    most_rows: int = 10**9
+
+
+def weighting(name: str, **more: Any) -> Feature:
+    return Feature(flags=f"{PAIR} --weighting {name}", options={"weighting": name}, **more)
+
+
+def classifier(study_options: dict[str, Any]) -> dict[str, Any]:
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    return study_options | {"weighting": HistGradientBoostingClassifier(max_iter=50)}
+
+
+FEATURES = {
+    "correlation": Feature(),
+    "mean": Feature(lambda s: s.mean(Y), f"--y {Y}"),
+    "regression": Feature(lambda s: s.regression(f"{Y} ~ {X} + site"), f"--formula {Y}~{X}+site"),
+    "logistic regression": Feature(
+        lambda s: s.regression(f"good ~ {X}", family="binomial"),
+        f"--formula good~{X} --family binomial",
+    ),
+    "Spearman": Feature(
+        lambda s: s.correlation(X, Y, method="spearman"), f"{PAIR} --method spearman"
+    ),
+    "quartiles": Feature(lambda s: s.quantile(Y, [0.25, 0.5, 0.75]), None),
+    "by group": Feature(lambda s: s.correlation(X, Y, by="site"), f"{PAIR} --by site"),
+    "clusters": Feature(flags=f"{PAIR} --cluster team", options={"cluster": "team"}),
+    "hurdles": Feature(
+        flags=f"{PAIR} --selected screened,hired", options={"selected": ["screened", "hired"]}
+    ),
+    "weights": Feature(lambda s: s.weights(), None),
+    "reference sample": Feature(external=True),
+    **{name: weighting(name, external=True) for name in ("entropy", "kmm", "ulsif", "kliep")},
+    "classifier": Feature(flags=None, most_rows=100_000),
+    "NUTS": weighting("nuts", most_rows=1000),
+    "compare": Feature(lambda s: s.compare(X, Y), None),
+    "sensitivity": Feature(lambda s: s.sensitivity(X, Y), None),
+    "report": Feature(lambda s: s.report(X, Y, path="report.html"), f"{PAIR} --report report.html"),
+}
+
+
+def main() -> None:
+    name, path = sys.argv[1], Path(sys.argv[2])
+    feature, data = FEATURES[name], pd.read_pickle(path)
+    options = {"selected": "hired", "controls": controls_of(data), **feature.options}
+    if feature.external:
+        options |= {"selected": None, "population": data[options["controls"]]}
+        data = data[data["hired"]]
+    options = classifier(options) if name == "classifier" else options
+    study_type = sb.Study
+    start = time.perf_counter()
+    feature.ask(study_type(data, **options))
+    print(time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    main()
