@@ -32,7 +32,7 @@ class Study:
         `propensity` or `sample_weights`. It is never changed.
     selected : str or list of str, optional
         The column that marks the selected (1/0, True/False or yes/no), or one per hurdle in order.
-    graph : SelectionGraph, networkx.DiGraph or dagitty text, optional
+    graph : SelectionGraph, networkx.DiGraph, dagitty text or a path, optional
         Checked before every estimate. It picks the controls, or tests those given.
     controls : list of str, optional
         The columns that selection depended on. With hurdles, each stage uses those that are

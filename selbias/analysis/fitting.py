@@ -9,7 +9,7 @@ import numpy as np
 from selbias.analysis.identification import StageControls
 from selbias.analysis.options import Options, as_names
 from selbias.data.controls import prepare_controls
-from selbias.data.frames import Column
+from selbias.data.frames import Column, numeric_reading
 from selbias.data.table import Table
 from selbias.errors import OverlapError, SelbiasError
 from selbias.posterior.chain import Chain, Stage
@@ -116,6 +116,10 @@ def _prepared(
     table: Table, names: Sequence[Any], level: int, *, identifiers: bool = False
 ) -> tuple[tuple[Column, ...], list[str]]:
     columns = [table.column(name, level) for name in names]
+    if table.margins is None:
+        # Whole numbers stored as text get levels and a trend, which suits both codes and scores.
+        for name in names:
+            columns += numeric_reading(table.series(name, level), table.column(name, level))
     return prepare_controls(
         columns, table.passed[table.rows(level)] > level, identifiers=identifiers
     )

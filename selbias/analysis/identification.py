@@ -66,6 +66,11 @@ def identify(
         table.series(name)
     if graph is None:
         return Identification(controls or ((),) * table.last)
+    if absent := [name for name in (*x, *y) if name not in graph.dag]:
+        raise GraphError(
+            f"{absent[0]!r} is not in the graph, so nothing says how it bears on selection. Add "
+            f"it, with its arrows, or correct the name. {suggestion(absent[0], graph.dag)}"
+        )
     x = [name for name in x if name not in y]
     levels = {
         node: table.measured_from(node) for node in table.frame.columns if node in graph.measured

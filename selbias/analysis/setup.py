@@ -1,7 +1,9 @@
 """What a study was given, and the fits that its questions share."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -12,7 +14,7 @@ from selbias.analysis.identification import Identification, StageControls, ident
 from selbias.analysis.options import Options, as_names
 from selbias.data.table import Table
 from selbias.data.variables import require_complete
-from selbias.errors import DataError, listing
+from selbias.errors import DataError, GraphError, listing
 from selbias.weighting.base import Weighting
 from selbias.weighting.registry import resolve_weighting
 from selbias.weighting.supplied import Supplied, Unweighted
@@ -121,14 +123,15 @@ def choose_weighting(
 
 
 def read_graph(graph: Any, table: Table) -> "SelectionGraph | None":
-    """Accept whatever `SelectionGraph` does; the selection node defaults to the selected column."""
+    """Accept what `SelectionGraph` or `load_graph` does; selection defaults to `selected`."""
     if graph is None:
         return None
-    from selbias.errors import GraphError
-    from selbias.graph import SelectionGraph
+    from selbias.graph import SelectionGraph, load_graph
 
     if isinstance(graph, SelectionGraph):
         return graph
+    if isinstance(graph, PathLike) or (isinstance(graph, str) and not re.search("->|<-|{", graph)):
+        return load_graph(graph)
     try:
         return SelectionGraph(graph)
     except GraphError:

@@ -103,6 +103,7 @@ def _correct(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("what selection depended on").add_argument
     add("--controls", **_LISTS, help="these columns; repeat it to give each hurdle its own")
+    add("--unrated-hurdle", action="store_true", help="treat having a --y as one more hurdle")
     add("--graph", metavar="FILE", help="a DAG that picks the controls, or checks --controls")
     add("--latent", **_NAMES, help="nodes of the graph that are measured for nobody")
     add("--propensity", **_NAMES, help="a column of known chances of selection")

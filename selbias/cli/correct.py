@@ -10,7 +10,7 @@ import pandas as pd
 
 from selbias.cli.outputs import check_outputs, save_figure, writing
 from selbias.data.files import read_table
-from selbias.data.frames import series_of
+from selbias.data.frames import read_flag, series_of
 from selbias.errors import DataError, listing
 from selbias.results.display import result_text
 from selbias.results.result import Result
@@ -104,6 +104,8 @@ def _study(args: Namespace, graph: Any) -> Study:
         series_of(data, name)
     if args.population_file:
         population = _table(args.population_file, names, args)
+    if args.unrated_hurdle:
+        data = _with_rated(data, args)
     options = {
         "selected": _one_or_all(args.selected),
         "controls": _controls(args),
@@ -113,6 +115,15 @@ def _study(args: Namespace, graph: Any) -> Study:
     }
     given = {name: value for name, value in options.items() if value is not None}
     return Study(data, **given, **_given(args, *_AS_GIVEN))
+
+
+def _with_rated(data: pd.DataFrame, args: Namespace) -> pd.DataFrame:
+    """Add the hurdle of having an outcome, to the table and to the flags."""
+    if not (args.selected and args.y) or "rated" in data:
+        raise DataError("--unrated-hurdle needs --selected and --y, and no column named 'rated'.")
+    chosen = read_flag(series_of(data, args.selected[-1])) == 1
+    args.selected = [*args.selected, "rated"]
+    return data.assign(rated=chosen & series_of(data, args.y).notna())
 
 
 def _controls(args: Namespace) -> Any:

@@ -12,6 +12,7 @@ MOST_CONTROLS = 300
 MOST_LEVELS = 4_000
 MISSING_LEVEL = "(missing)"
 _RARE_LEVEL = 5
+_MISSING_CODE = re.compile(r"-[1789]|-?(9+|77+|88+|9+[78])")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|key|number|no|index)$|^id[\W_])|[a-z](ID|Id)$")
 
 
@@ -34,6 +35,7 @@ def prepare_controls(
     for column in columns:
         if not identifiers:
             _refuse_identifier(column)
+        refuse_missing_code(column)
         varying = [part for part in _complete(column) if np.ptp(part.values) > 0]
         ready += varying
         if not varying:
@@ -63,6 +65,26 @@ def _complete(column: Column) -> list[Column]:
     filled = np.where(missing, np.nanmedian(column.values), column.values)
     marker = Column(f"{column.name} is missing", missing.astype(np.intp), (False, True))
     return [Column(column.name, filled), marker]
+
+
+def refuse_missing_code(column: Column) -> None:
+    """Refuse a customary code for a missing value, such as -99, that lies far from all the rest."""
+    if column.levels is not None or column.missing.all():
+        return
+    values = column.values
+    for code in (np.nanmin(values), np.nanmax(values)):
+        if not _MISSING_CODE.fullmatch(f"{code:.15g}"):
+            continue
+        rest, count = np.unique(values[(values != code) & ~column.missing]), np.sum(values == code)
+        # A lone 9 or 99 may well be real, so it has to lie further out.
+        reach = 0.5 if count >= 3 and code != 9 else 1 if count >= 3 or abs(code) > 9 else np.inf
+        if len(rest) > 2 and np.abs(rest - code).min() >= max(reach * np.ptp(rest), 2):
+            raise DataError(
+                f"Column {column.name!r} is {code:.0f} in {count:,} row(s), and else runs from "
+                f"{rest[0]:.4g} to {rest[-1]:.4g}. That looks like a code for a missing value: "
+                "leave those cells empty. If it is real, store the column as a category or in "
+                "other units."
+            )
 
 
 def _refuse_identifier(column: Column) -> None:

@@ -47,7 +47,8 @@ def as_frame(data: Any, role: str = "data") -> pd.DataFrame:
     if not isinstance(data, pd.DataFrame):
         if not hasattr(data, "__arrow_c_stream__") or len(getattr(data, "shape", "2D")) != 2:
             raise DataError(
-                f"The {role} must be a pandas or polars DataFrame; got {type(data).__name__}."
+                f"The {role} must be a pandas or polars DataFrame; got {type(data).__name__}. "
+                "To read a file, use selbias.read_table."
             )
         data = pd.DataFrame.from_arrow(data)
     if len(data) == 0:
@@ -83,6 +84,19 @@ def read_column(series: pd.Series) -> Column:
     if not isinstance(series.dtype, pd.CategoricalDtype) and _are_measurements(series, levels):
         return Column(str(series.name), read_numbers(series))
     return Column(str(series.name), codes, tuple(levels))
+
+
+def numeric_reading(series: pd.Series, column: Column) -> list[Column]:
+    """Return the numbers in text that may be either many codes or a score; else nothing."""
+    if (
+        isinstance(series.dtype, pd.CategoricalDtype)
+        or len(column.levels or ()) <= _MOST_NUMBERED_LEVELS
+    ):
+        return []
+    numbers = _as_numbers(np.array(column.levels, dtype=object))
+    if np.isnan(numbers).any():
+        return []
+    return [Column(f"{column.name} as a number", np.r_[numbers, np.nan][column.values])]
 
 
 def read_numbers(series: pd.Series) -> np.ndarray:

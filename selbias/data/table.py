@@ -145,7 +145,7 @@ def build_table(
         )
     weights = _design_weights(frame, sample_weights, "data")
     clusters = None if cluster is None else _cluster_numbers(series_of(frame, cluster))
-    passed = _stages_passed(frame, selected) if selected else np.ones(len(frame), dtype=np.int8)
+    passed = stages_passed(frame, selected) if selected else np.ones(len(frame), dtype=np.int8)
     margins = dict(population) if isinstance(population, Mapping) else None
     shared = frozenset(margins or ())
     if population is not None and margins is None:
@@ -194,7 +194,8 @@ def _is_placeholder(rejected: pd.Series, stayed: pd.Series, trusting: bool) -> b
     return bool(held ** len(present) < 1e-3 and not (trusting and held > 0.05))
 
 
-def _stages_passed(frame: pd.DataFrame, stages: Sequence[str]) -> np.ndarray:
+def stages_passed(frame: pd.DataFrame, stages: Sequence[Any]) -> np.ndarray:
+    """Return how many of the stages, in order, each row passed."""
     passed = np.zeros(len(frame), dtype=np.int8)
     for level, name in enumerate(stages):
         series = series_of(frame, name)

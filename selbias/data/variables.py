@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from selbias.data.controls import refuse_missing_code
 from selbias.data.frames import read_numbers, rows_of
 from selbias.data.table import Table
 from selbias.errors import DataError, listing
@@ -52,7 +53,7 @@ def require_complete(table: Table, name: Any, *, outcomes: Collection[Any]) -> N
         stages = ", ".join(map(repr, [*table.stages, "rated" if name in outcomes else "recorded"]))
         way_out = (
             f"Add a column that is true where it is present and treat that as one more of the "
-            f"hurdles, as in selected=[{stages}]."
+            f"hurdles, as in selected=[{stages}]; the command line has --unrated-hurdle."
             if table.nested
             else "Remove those rows from the sample, if the controls also explain the gaps."
         )
@@ -65,6 +66,7 @@ def require_complete(table: Table, name: Any, *, outcomes: Collection[Any]) -> N
             f"Column {name!r} is constant among the selected ({listing(series.iloc[:1])}), so they "
             "say nothing of how it varies. Check that it is the right column."
         )
+    refuse_missing_code(column)
     if column.levels is None and table.nested:
         _refuse_placeholder(table, name, column.values)
 
@@ -85,11 +87,15 @@ def _refuse_placeholder(table: Table, name: Any, values: np.ndarray) -> None:
     for code in (low, high):
         if not (others == code).fillna(False).all():
             continue
-        rest = values[values != code]
-        if len(np.unique(rest)) > 2 and np.abs(rest - code).min() > np.ptp(rest):
+        distinct, counts = np.unique(np.abs(values - code), return_counts=True)
+        apart = len(distinct) > 3 and distinct[1] > np.ptp(distinct[1:])
+        # On a short scale, a true end point is not far commoner than the point beside it.
+        piled = 3 < len(distinct) <= 11 and min(counts[0], counts[2]) > 2 * counts[1] + 5
+        if apart or piled:
             rows = rows_of(table.series(name, table.last), values == code)
             raise DataError(
                 f"Column {name!r} holds {code:g} for everyone unselected, and also for selected "
                 f"rows: {rows}. It looks like a code for a missing value. Leave those cells empty "
-                "and treat being rated as one more of the hurdles, in selected=[...]."
+                "and treat being rated as one more of the hurdles, in selected=[...]. If it is "
+                "a real value, leave the column empty for the unselected."
             )

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from selbias.data.table import stages_passed
 from selbias.errors import DataError, listing
 from selbias.graph.independence import Column, independence_test
 from selbias.graph.nodes import Node, by_name
@@ -91,19 +92,7 @@ def _stages_passed(frame: pd.DataFrame, stages: tuple[Node, ...]) -> np.ndarray:
         return np.full(len(frame), len(stages))
     if missing:
         raise DataError(f"The data have no column for the stage {listing(missing)}. Add it.")
-    passed = np.zeros(len(frame), dtype=int)
-    for number, stage in enumerate(stages):
-        column = frame[stage].astype(object)
-        yes, no, reached = column.isin([1]), column.isin([0]), passed == number
-        if len(odd := column[reached & ~yes & ~no]):
-            raise DataError(
-                f"{stage!r} must hold 1 or True for the selected and 0 or False for the rest; "
-                f"got {listing(odd.unique())}. Recode it."
-            )
-        if early := int((yes & ~reached).sum()):
-            raise DataError(f"{early} rows pass {stage!r} but not an earlier stage. Correct them.")
-        passed += yes.to_numpy()
-    return passed
+    return stages_passed(frame, stages)
 
 
 def _encode(column: pd.Series) -> Column:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _HEAVY_TAIL = 0.7
 _FEW_ROWS, _TOO_FEW_ROWS = 50, 15
 _UNEQUAL = 0.5
-_CAPPED_WITH_MODEL, _CAPPED_ALONE = 0.35, 0.05
+_CAPPED_WITH_MODEL, _CAPPED_ALONE = 0.2, 0.05
 # A row that moves the estimate by this many SDs accounts for half of its variance.
 _DOMINANT_ROW = 0.7
 

@@ -181,3 +181,18 @@ def test_mistakes_get_a_message(run, line, message):
     done = run(line)
     assert (done.code, done.out) == (2, "")
     assert message in done.err
+
+
+def test_unrated_hires_become_a_hurdle_on_request(run):
+    pool = hiring_example(n=1500).data
+    pool["performance"] = pool["performance"].where(pool.index % 7 > 0)
+    pool.to_csv("unrated.csv", index=False)
+    line = "correct unrated.csv --selected hired --controls score,interview --y performance --json"
+    assert "--unrated-hurdle" in run(line).err
+    staged = Study(
+        pool.assign(rated=pool["performance"].notna()),
+        selected=["hired", "rated"],
+        controls=["score", "interview"],
+    )
+    printed = json.loads(run(f"{line} --unrated-hurdle").out)
+    assert printed["estimate"] == pytest.approx(staged.mean("performance").estimate)

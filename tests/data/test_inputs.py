@@ -106,6 +106,12 @@ def test_dates_booleans_and_long_tails_as_controls():
     assert_recovers(result, FULL["performance"].mean())
 
 
+def test_whole_scores_stored_as_text_keep_their_order():
+    points = (100 + 15 * POOL["score"]).round().astype(int)
+    as_text, as_numbers = (figures(POOL.assign(score=s)) for s in (points.astype(str), points))
+    np.testing.assert_allclose(as_text, as_numbers, atol=0.04)
+
+
 def test_a_placeholder_predictor_counts_as_unmeasured():
     blank, coded = (study(p).correlation("sample", "performance") for p in (POOL, POOL.fillna(0)))
     assert coded.estimate == blank.estimate
@@ -116,6 +122,8 @@ def spoil(name, value, rows=ROW < 20):
     return POOL.assign(**{name: column.mask(rows, value)})
 
 
+RATING = (POOL["performance"] + 3).round().clip(1, 5)
+RATED = POOL.assign(performance=RATING.mask(ROW % 8 == 0).fillna(0))
 PROPENSITY = {"controls": None, "propensity": "chance"}
 REFUSED = [
     (
@@ -125,7 +133,10 @@ REFUSED = [
     ),
     (POOL.assign(who=[f"A{i}" for i in ROW]), {"controls": ["who"]}, "'who' looks like an ID"),
     (spoil("performance", np.nan), {}, "'performance' is missing for selected.*hurdles"),
-    (spoil("performance", np.nan).fillna(-99), {}, "-99 for everyone unselected"),
+    (spoil("performance", np.nan).fillna(-50), {}, "-50 for everyone unselected"),
+    (spoil("performance", -99, POOL["hired"] & (ROW < 30)), {}, "'performance' is -99 in"),
+    (spoil("interview", 999, ROW < 1), {}, "'interview' is 999 in 1 row"),
+    (RATED, {}, "holds 0 for everyone unselected"),
     (spoil("chance", 0.0), PROPENSITY, "'chance' is 0"),
     (spoil("chance", 0.0, ~POOL["hired"] & (ROW < 99)), PROPENSITY, "had no chance"),
     (spoil("chance", 1.2), PROPENSITY, "above 1 in 20 rows"),

@@ -82,7 +82,7 @@ def test_rows_left_out_are_counted(data):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda d: d.assign(hired=d.hired + 1), "must hold 1 or True"),
+        (lambda d: d.assign(hired=d.hired + 1), "must hold 1/0"),
         (lambda d: d.assign(a=np.inf), "infinite"),
         (lambda d: d.rename(columns={"hired": "Hired "}), "Spell both alike"),
         (lambda d: d.rename(columns={"u": "v"}), "More than one column"),

@@ -81,7 +81,7 @@ def test_a_cap_is_a_fault_only_without_an_outcome_model(make_evidence):
     capped = make_evidence(20_000, slope=1.5, cap=3)
     assert found(capped) == set()
     assert found(capped, "weights") >= {"truncation", "balance"}
-    assert "truncation" in found(make_evidence(20_000, slope=2.5, cap=1.1))
+    assert "truncation" in found(make_evidence(20_000, slope=2.5, cap=2))
 
 
 def test_selection_on_something_left_out_is_serious(make_evidence):
