@@ -188,7 +188,8 @@ class _Search:
             expected = np.minimum(expected, 2 * rows)
         expected /= self.design_effect
         closed = (hits * mass.sum() <= BARE * hits.sum() * mass) & (expected >= _EXPECTED_IF_LARGE)
-        if share[closed].sum() < _LARGE_SHARE:
+        # Among many levels of unequal rates, one or two come up empty by chance.
+        if share[closed].sum() < _LARGE_SHARE or (size > 10 and 0 < closed.sum() < 3):
             closed &= expected >= _EXPECTED_IF_SMALL
             closed &= share[closed].sum() >= LEAST_SHARE
         # Rates that vary smoothly leave about as many levels with one selection as with none.
