@@ -12,6 +12,7 @@ from selbias.data.controls import prepare_controls
 from selbias.data.frames import Column, numeric_reading
 from selbias.data.table import Table
 from selbias.errors import OverlapError, SelbiasError
+from selbias.glm.fit import one_blas_thread
 from selbias.posterior.chain import Chain, Stage
 from selbias.posterior.population import OutcomeModels
 from selbias.weighting.base import Problem, Weighting, Weights
@@ -55,6 +56,7 @@ class Fitted:
         return _prepared(self.table, names, level, identifiers=True)[0]
 
 
+@one_blas_thread()
 def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitted:
     """Fit each stage's weights; a lack of overlap is an error unless an option provides for it."""
     stages, overlaps, notes = [], [], []

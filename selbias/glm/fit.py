@@ -5,12 +5,14 @@ its kind, and each kind's towards a stated guess, so that one strong interaction
 many idle ones and no term is ever ruled out.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
+from threadpoolctl import ThreadpoolController
 
 from selbias.glm.design import Design
 from selbias.glm.families import GAUSSIAN, Family
@@ -18,10 +20,18 @@ from selbias.progress import progress
 
 _FLAT_VARIANCE = 1e8
 # How many coefficients' worth of evidence pull a term to its kind, and a kind to its guess.
-TERM_PULL = 1.0
-KIND_PULL = 1.0
+_TERM_PULL = 1.0
+_KIND_PULL = 1.0
 _WARM_START_ROWS = 20_000
 _MOST_STEPS = 60
+_POOLS = ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's and SciPy's thread pools from spinning against each other on small matrices."""
+    with _POOLS.limit(limits=1, user_api="blas"):
+        yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +86,7 @@ class Fit:
         return direction.T @ (direction / self.prior_variance[:, None])
 
 
+@one_blas_thread()
 def fit_glm(
     design: Design,
     response: np.ndarray,
@@ -133,11 +144,11 @@ class _Prior:
         size = np.bincount(self.terms, coefficients**2)
         local = self.of_term / self.of_kind[self.kinds]
         # A term speaks for its kind no louder than its kind speaks for it.
-        voice = TERM_PULL / (TERM_PULL + freedom)
-        self.of_kind = (np.bincount(self.kinds, voice * size / local) + KIND_PULL * self.guess) / (
-            np.bincount(self.kinds, voice * freedom) + KIND_PULL
+        voice = _TERM_PULL / (_TERM_PULL + freedom)
+        self.of_kind = (np.bincount(self.kinds, voice * size / local) + _KIND_PULL * self.guess) / (
+            np.bincount(self.kinds, voice * freedom) + _KIND_PULL
         )
-        learned = (size + TERM_PULL * self.of_kind[self.kinds]) / (freedom + TERM_PULL)
+        learned = (size + _TERM_PULL * self.of_kind[self.kinds]) / (freedom + _TERM_PULL)
         previous, self.of_term = self.of_term, np.where(self.shrunk, learned, _FLAT_VARIANCE)
         return float(np.abs(np.log(self.of_term / previous)).max())
 
