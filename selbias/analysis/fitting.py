@@ -30,6 +30,7 @@ class Fitted:
     notes: tuple[str, ...]
     _chains: dict[str | None, Chain] = field(default_factory=dict)
     _models: dict[Any, OutcomeModels] = field(default_factory=dict)
+    _known: dict[Any, tuple[Column, ...]] = field(default_factory=dict)
 
     @property
     def lacks_overlap(self) -> bool:
@@ -52,8 +53,10 @@ class Fitted:
         return self._models[key]
 
     def known_columns(self, levels: dict[Any, int], level: int) -> tuple[Column, ...]:
-        names = sorted((name for name in levels if levels[name] <= level), key=str)
-        return _prepared(self.table, names, level, identifiers=True)[0]
+        names = tuple(sorted((name for name in levels if levels[name] <= level), key=str))
+        if (names, level) not in self._known:
+            self._known[names, level] = _prepared(self.table, names, level, identifiers=True)[0]
+        return self._known[names, level]
 
 
 @one_blas_thread()
@@ -61,7 +64,7 @@ def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitte
     """Fit each stage's weights; a lack of overlap is an error unless an option provides for it."""
     stages, overlaps, notes = [], [], []
     for level in range(table.last):
-        problem, preparation = stage_problem(table, level, controls[level], options.seed)
+        problem, preparation = _stage_problem(table, level, controls[level], options.seed)
         weights, overlap = _weigh(problem, options.weighting)
         if overlap.regions and options.target == "overlap" and level == 0:
             fitted = fit_stages(table.restrict(overlap.supported), controls, options)
@@ -94,7 +97,7 @@ def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitte
     return Fitted(table, tuple(stages), tuple(overlaps), tuple(dict.fromkeys(notes)))
 
 
-def stage_problem(
+def _stage_problem(
     table: Table, level: int, controls: Sequence[Any], seed: int
 ) -> tuple[Problem, list[str]]:
     rows = table.rows(level)

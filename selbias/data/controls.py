@@ -11,6 +11,7 @@ from selbias.errors import DataError, listing
 MOST_CONTROLS = 300
 MOST_LEVELS = 4_000
 MISSING_LEVEL = "(missing)"
+MARKER_SUFFIX = " is missing"
 _RARE_LEVEL = 5
 _MISSING_CODE = re.compile(r"-[1789]|-?(9+|77+|88+|9+[78])")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|key|number|no|index)$|^id[\W_])|[a-z](ID|Id)$")
@@ -63,7 +64,7 @@ def _complete(column: Column) -> list[Column]:
     if missing.all():
         return []
     filled = np.where(missing, np.nanmedian(column.values), column.values)
-    marker = Column(f"{column.name} is missing", missing.astype(np.intp), (False, True))
+    marker = Column(column.name + MARKER_SUFFIX, missing.astype(np.intp), (False, True))
     return [Column(column.name, filled), marker]
 
 

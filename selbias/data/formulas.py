@@ -14,6 +14,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
 from formulaic.utils.code import sanitize_variable_names
 
+from selbias.data.controls import MARKER_SUFFIX
 from selbias.data.frames import Column
 from selbias.data.table import Table
 from selbias.data.variables import Variable, read_variables
@@ -81,7 +82,7 @@ def control_matrix(text: str, controls: Sequence[Column]) -> np.ndarray:
     used = _columns_of(side)
     for name in set(used) - set(names):
         raise DataError(f"The term {name!r} is not a varying control. {suggestion(name, names)}")
-    markers = [c for c in controls if c.name.endswith(" is missing") and c.name not in used]
+    markers = [c for c in controls if c.name.endswith(MARKER_SUFFIX) and c.name not in used]
     if unused := [n for n in names if n not in used and n not in [c.name for c in markers]]:
         raise DataError(f"terms= leaves out the controls {listing(unused)}. Add a term for each.")
     matrix = _evaluate(text, side, {column.name: _for_formula(column) for column in controls})

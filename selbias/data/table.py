@@ -52,6 +52,7 @@ class Table:
     shared: frozenset[Any] = frozenset()
     margins: Mapping[str, Any] | None = None
     _columns: dict[Any, Column] = field(default_factory=dict, init=False)
+    _measured: dict[tuple[Any, bool], int] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         count = int(self.selected.sum())
@@ -98,6 +99,11 @@ class Table:
         series = self.series(name)
         if not self.nested and name not in self.shared:
             return self.last
+        if (name, trusting) not in self._measured:
+            self._measured[name, trusting] = self._first_measured(series, trusting)
+        return self._measured[name, trusting]
+
+    def _first_measured(self, series: pd.Series, trusting: bool) -> int:
         for level in reversed(range(self.last)):
             left, stayed = series[self.passed == level], series[self.passed > level]
             rejected = series[self.passed <= level]

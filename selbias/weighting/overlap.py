@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from selbias.data.controls import MISSING_LEVEL
+from selbias.data.controls import MARKER_SUFFIX, MISSING_LEVEL
 from selbias.data.frames import Column
 from selbias.errors import OverlapError, listing
 from selbias.glm.families import BINOMIAL
@@ -125,9 +125,9 @@ class _Search:
             closed = self._closed_levels(column.values[self.left], len(levels))
             if not closed.any():
                 continue
-            if column.name.endswith(" is missing") and closed[-1]:
+            if column.name.endswith(MARKER_SUFFIX) and closed[-1]:
                 words, self.unmeasured = (
-                    f"{column.name.removesuffix(' is missing')!r} missing",
+                    f"{column.name.removesuffix(MARKER_SUFFIX)!r} missing",
                     True,
                 )
             else:

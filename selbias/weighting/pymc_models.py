@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from selbias.data.controls import prepare_controls
+from selbias.data.controls import MARKER_SUFFIX, prepare_controls
 from selbias.data.frames import Column, read_column, series_of
 from selbias.errors import DataError
 from selbias.glm.design import Design
@@ -117,7 +117,7 @@ class Hierarchical(PyMCLogistic):
 
     def _design(self, problem: Problem) -> Design:
         groups = self._groups(problem)
-        taken = {column.name + ending for column in groups for ending in ("", " is missing")}
+        taken = {column.name + ending for column in groups for ending in ("", MARKER_SUFFIX)}
         others = tuple(column for column in problem.controls if column.name not in taken)
         design = super()._design(replace(problem, controls=others))
         for column in groups:
