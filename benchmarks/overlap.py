@@ -16,9 +16,9 @@ from scipy.special import expit, ndtr
 
 from selbias.data.controls import prepare_controls
 from selbias.data.frames import read_column
+from selbias.overlap.search import find_overlap
 from selbias.weighting.base import Problem
 from selbias.weighting.logistic import Logistic
-from selbias.weighting.overlap import find_overlap
 
 type Design = Callable[[int, np.random.Generator], Problem]
 

@@ -7,7 +7,27 @@ from typing import Any
 
 
 class SelbiasError(Exception):
-    """Base class of every error that selbias raises on purpose."""
+    """Base class of every error that selbias raises on purpose.
+
+    Parameters
+    ----------
+    public : str
+        The cause and the way out. It may name columns and count rows, and is all that a report
+        or a saved result gets.
+    detail : str, optional
+        Whatever quotes the data: cell values, extremes and row labels.
+    """
+
+    def __init__(self, public: Any, detail: str = "") -> None:
+        super().__init__(public, detail)
+        self.detail = detail
+
+    @property
+    def public(self) -> str:
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return f"{self.public} {self.detail}".rstrip(" ")
 
 
 class GraphError(SelbiasError, ValueError):
@@ -27,8 +47,8 @@ class NotRecoverableError(SelbiasError):
         The failed check, with its open path and what to measure.
     """
 
-    def __init__(self, verdict: Any) -> None:
-        super().__init__(verdict)
+    def __init__(self, verdict: Any, detail: str = "") -> None:
+        super().__init__(verdict, detail)
         self.verdict = verdict
 
 

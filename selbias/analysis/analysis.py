@@ -16,9 +16,9 @@ from selbias.analysis.options import Options
 from selbias.data.table import Table
 from selbias.data.variables import Variable, known_from, read_variables
 from selbias.errors import DataError, listing
-from selbias.posterior.chain import Chain, Stage
-from selbias.posterior.moments import Draws, Groups
-from selbias.posterior.population import Population
+from selbias.inference.chain import Chain, Stage
+from selbias.inference.moments import Draws, Groups
+from selbias.inference.population import Population
 from selbias.results.diagnostics import diagnose
 from selbias.results.evidence import Evidence
 from selbias.results.result import Method, Result

@@ -13,10 +13,10 @@ from selbias.data.frames import Column, numeric_reading
 from selbias.data.table import Table
 from selbias.errors import OverlapError, SelbiasError
 from selbias.glm.fit import one_blas_thread
-from selbias.posterior.chain import Chain, Stage
-from selbias.posterior.population import OutcomeModels
+from selbias.inference.chain import Chain, Stage
+from selbias.inference.population import OutcomeModels
+from selbias.overlap.search import Overlap, find_overlap
 from selbias.weighting.base import Problem, Weighting, Weights
-from selbias.weighting.overlap import Overlap, find_overlap
 from selbias.weighting.supplied import Supplied, Unweighted
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from selbias.data.controls import MISSING_LEVEL
 from selbias.data.table import FEWEST_SELECTED, Table
 from selbias.errors import DataError, listing
-from selbias.posterior.moments import Groups
+from selbias.inference.moments import Groups
 
 MOST_GROUPS = 50
 

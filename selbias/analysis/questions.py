@@ -11,11 +11,11 @@ import pandas as pd
 from selbias.analysis.analysis import Analysis, Label
 from selbias.data.variables import Variable
 from selbias.errors import DataError
-from selbias.posterior.estimands import ranks, second_moments
-from selbias.posterior.estimands.regression import require_estimable
-from selbias.posterior.estimands.reweighted import function_of_weights
-from selbias.posterior.moments import Draws, Quantities
-from selbias.posterior.population import Population
+from selbias.estimands import ranks, second_moments
+from selbias.estimands.regression import require_estimable
+from selbias.estimands.reweighted import function_of_weights
+from selbias.inference.moments import Draws, Quantities
+from selbias.inference.population import Population
 from selbias.results.result import Result
 
 CORRELATIONS = {"pearson": "Correlation", "spearman": "Spearman correlation"}

@@ -8,9 +8,9 @@ import pandas as pd
 
 from selbias.analysis.analysis import Analysis, Label
 from selbias.data.formulas import Regression, regression_variables
-from selbias.posterior.estimands import regression as estimands
-from selbias.posterior.moments import Draws
-from selbias.posterior.population import Population
+from selbias.estimands import regression as estimands
+from selbias.inference.moments import Draws
+from selbias.inference.population import Population
 from selbias.results.result import Result
 
 if TYPE_CHECKING:

@@ -16,11 +16,11 @@ from selbias.analysis.checks import numbers_between, require_between, stage_numb
 from selbias.data.frames import Column
 from selbias.data.variables import read_variables
 from selbias.errors import DataError
+from selbias.estimands.second_moments import correlations, function_of_moments
 from selbias.glm.families import BINOMIAL
-from selbias.posterior.chain import Stage
-from selbias.posterior.estimands.second_moments import correlations, function_of_moments
-from selbias.posterior.population import OutcomeModels
-from selbias.posterior.tilted import Tilt
+from selbias.inference.chain import Stage
+from selbias.inference.population import OutcomeModels
+from selbias.inference.tilted import Tilt
 from selbias.progress import progress
 from selbias.results.diagnostics import effective_size
 from selbias.results.sensitivity import TOGETHER, Sensitivity

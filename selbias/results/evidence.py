@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from selbias.data.frames import Column
+from selbias.overlap.search import Overlap
 from selbias.weighting.base import Weights
-from selbias.weighting.overlap import Overlap
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

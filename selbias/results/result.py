@@ -64,6 +64,8 @@ class Method:
         Whether the controls were checked against a graph, or only asserted.
     extrapolates : bool
         Whether a model's form stands in for people unlike any who were selected.
+    extrapolation : float or None
+        The share of the population for which the outcome model speaks, as no weighted row does.
     n_population, n_selected : int
         Rows that describe the population (0 for margins), and selected rows.
     seed : int or None
@@ -76,6 +78,7 @@ class Method:
     controls: tuple[str, ...] = ()
     checked: bool = False
     extrapolates: bool = False
+    extrapolation: float | None = None
     n_population: int = 0
     n_selected: int = 0
     seed: int | None = None

@@ -10,7 +10,7 @@ import pandas as pd
 
 from selbias.classical import Correction, correct
 from selbias.errors import DataError, SelbiasError, suggestion
-from selbias.posterior.weighted import weighted_correlation
+from selbias.inference.weighted import weighted_correlation
 from selbias.results.result import Result
 from selbias.stories.story import Story
 from selbias.weighting.stabilize import stabilize

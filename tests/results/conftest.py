@@ -6,12 +6,12 @@ import pytest
 from scipy.special import expit
 
 from selbias.data.frames import Column
+from selbias.overlap.search import Overlap
 from selbias.results.diagnostics import diagnose
 from selbias.results.evidence import Evidence
 from selbias.results.result import Method, Result
 from selbias.weighting.base import Weights
 from selbias.weighting.calibration import Calibration
-from selbias.weighting.overlap import Overlap
 from selbias.weighting.sampler_health import SamplerHealth
 
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from selbias.data.frames import Column
+from selbias.overlap.search import Overlap
 from selbias.results import diagnostics
 from selbias.results.diagnostics import Diagnostics, diagnose
 from selbias.study import Study
 from selbias.weighting.calibration import Calibration
-from selbias.weighting.overlap import Overlap
 from selbias.weighting.sampler_health import SamplerHealth
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import selbias as sb
-from selbias.posterior.weighted import weighted_correlation
+from selbias.inference.weighted import weighted_correlation
 from selbias.weighting.pareto import pareto_smooth
 from selbias.weighting.stabilize import STABILIZERS, stabilize
 from tests.pools import full_pool, hide

@@ -14,10 +14,10 @@ from selbias.data.frames import Column
 from selbias.errors import OverlapError, listing
 from selbias.glm.families import BINOMIAL
 from selbias.glm.fit import fit_glm
+from selbias.overlap.cutoffs import BARE, LEAST_SHARE, Axis
+from selbias.overlap.screen import screening_index
 from selbias.weighting.base import Problem
-from selbias.weighting.cutoffs import BARE, LEAST_SHARE, Axis
 from selbias.weighting.logistic import SCALES
-from selbias.weighting.screen import screening_index
 
 # Selections that an empty category would have had at the others' rate: for each of those that
 # together make up `LEAST_SHARE`, or `_LARGE_SHARE`, or that are too many to be chance.

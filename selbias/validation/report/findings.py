@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from selbias.analysis import subgroups
-from selbias.analysis.expectancy import expectancy
-from selbias.analysis.report.request import Request, attempt, names, with_interval
-from selbias.analysis.validity import describe, incremental_validity
 from selbias.data.table import FEWEST_SELECTED
 from selbias.results.document import Block, Grid, Picture, Text
 from selbias.results.forest import plot_bands
+from selbias.validation.expectancy import expectancy
+from selbias.validation.report.request import Request, attempt, names, with_interval
+from selbias.validation.validity import describe, incremental_validity
 
 FOUR_FIFTHS = 0.8
 

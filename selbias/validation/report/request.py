@@ -11,12 +11,12 @@ from selbias.analysis import questions, subgroups
 from selbias.analysis.analysis import Analysis
 from selbias.analysis.sensitivity import sensitivity
 from selbias.analysis.setup import Setup
-from selbias.analysis.validity import Reliability, operational_validity
 from selbias.errors import GraphError, NotRecoverableError, OverlapError, SelbiasError
 from selbias.results import wording
 from selbias.results.document import Block, Bullets, Grid, Text, impersonal
 from selbias.results.result import Result
 from selbias.results.sensitivity import Sensitivity
+from selbias.validation.validity import Reliability, operational_validity
 
 TONES = {"good": "good", "caution": "caution", "unreliable": "stop"}
 

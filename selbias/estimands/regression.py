@@ -7,12 +7,12 @@ from scipy.special import expit, xlogy
 
 from selbias.data.variables import Variable
 from selbias.errors import DataError, listing
+from selbias.estimands.second_moments import positive_factor
 from selbias.glm.design import plain_design
 from selbias.glm.families import BINOMIAL
 from selbias.glm.fit import fit_glm
-from selbias.posterior.estimands.second_moments import positive_factor
-from selbias.posterior.moments import Draws, Moments, Quantities
-from selbias.posterior.population import Population
+from selbias.inference.moments import Draws, Moments, Quantities
+from selbias.inference.population import Population
 
 _FEWEST_IN_LEVEL = 3
 

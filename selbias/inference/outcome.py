@@ -10,7 +10,7 @@ from selbias.data.frames import Column
 from selbias.glm.design import Design
 from selbias.glm.families import BINOMIAL, GAMMA, GAUSSIAN
 from selbias.glm.fit import Fit, fit_glm
-from selbias.posterior.chain import Stage
+from selbias.inference.chain import Stage
 
 # Typical size of each kind of term, per standard deviation of its variables. The mean's are in
 # standard deviations of the outcome or in log odds, and the variance's in logs.

@@ -6,14 +6,14 @@ from os import PathLike
 from pathlib import Path
 
 from selbias.analysis.checks import require_between
-from selbias.analysis.expectancy import read_bands
-from selbias.analysis.report import account, findings, scrutiny, summary
-from selbias.analysis.report.request import Request, attempt
-from selbias.analysis.subgroups import require_group
 from selbias.errors import DataError
 from selbias.progress import progress
 from selbias.results.document import write_document
 from selbias.results.writing import destination
+from selbias.validation.expectancy import read_bands
+from selbias.validation.report import account, findings, scrutiny, summary
+from selbias.validation.report.request import Request, attempt
+from selbias.validation.subgroups import require_group
 
 SECTIONS = {
     "Summary": summary.summary,

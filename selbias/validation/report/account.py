@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from selbias.analysis.identification import identify
-from selbias.analysis.report.request import Request, bullets, names, reason
 from selbias.errors import NotRecoverableError
 from selbias.results.document import Block, Bullets, Grid, Picture, Text
+from selbias.validation.report.request import Request, bullets, names, reason
 
 _ESTIMATORS = {
     "doubly_robust": (

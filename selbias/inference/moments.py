@@ -11,7 +11,7 @@ from scipy.special import gammaincinv
 
 from selbias.data.variables import Variable
 from selbias.errors import DataError
-from selbias.posterior.chain import Chain
+from selbias.inference.chain import Chain
 
 MOST_INFLUENCE_CELLS = 400_000_000
 # Degrees of freedom are at most the reciprocal of this many times what unequal weights add to 1/n.

@@ -19,9 +19,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from selbias.data.variables import Variable
-from selbias.posterior.moments import Moments, Products, standardiser
-from selbias.posterior.outcome import Conditional
-from selbias.posterior.population import OutcomeModels, Population
+from selbias.inference.moments import Moments, Products, standardiser
+from selbias.inference.outcome import Conditional
+from selbias.inference.population import OutcomeModels, Population
 from selbias.weighting.stabilize import truncate
 
 _NODES = 25

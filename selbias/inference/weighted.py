@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from selbias.posterior.moments import Moments, Products, group_totals
+from selbias.inference.moments import Moments, Products, group_totals
 
 
 def weighted_correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:

@@ -9,8 +9,8 @@ from scipy.special import expit
 
 import selbias as sb
 from benchmarks.overlap import SHOULD_PASS, SHOULD_REFUSE, problem_of
+from selbias.overlap.search import find_overlap
 from selbias.weighting.logistic import Logistic
-from selbias.weighting.overlap import find_overlap
 
 
 def applicants(rule, n=3000, seed=0):

@@ -13,9 +13,9 @@ from selbias.analysis.checks import numbers_between, require_between
 from selbias.data.table import FEWEST_SELECTED
 from selbias.data.variables import Variable
 from selbias.errors import DataError, listing
-from selbias.posterior.estimands.second_moments import means
-from selbias.posterior.moments import Draws, Groups
-from selbias.posterior.population import Population
+from selbias.estimands.second_moments import means
+from selbias.inference.moments import Draws, Groups
+from selbias.inference.population import Population
 from selbias.results.result import Result
 
 MOST_BANDS = 20

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from selbias.data.variables import Variable
-from selbias.posterior.moments import Draws, Quantities
-from selbias.posterior.population import Population
+from selbias.inference.moments import Draws, Quantities
+from selbias.inference.population import Population
 
 
 def means(population: Population, variables: Sequence[Variable]) -> Draws:

@@ -14,15 +14,15 @@ from selbias.analysis.options import require_choice
 from selbias.classical.formulas import to_population
 from selbias.classical.uncertainty import reliability_draws, standardized
 from selbias.errors import DataError
-from selbias.posterior.estimands.regression import require_estimable
-from selbias.posterior.estimands.second_moments import (
+from selbias.estimands.regression import require_estimable
+from selbias.estimands.second_moments import (
     correlations,
     function_of_moments,
     partial_out,
 )
-from selbias.posterior.moments import Draws, Quantities
-from selbias.posterior.population import Population
-from selbias.posterior.side_by_side import SideBySide
+from selbias.inference.moments import Draws, Quantities
+from selbias.inference.population import Population
+from selbias.inference.side_by_side import SideBySide
 from selbias.results.result import Result
 
 

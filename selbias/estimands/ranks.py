@@ -4,8 +4,8 @@ import numpy as np
 
 from selbias.data.variables import Variable
 from selbias.errors import DataError
-from selbias.posterior.moments import Draws, Quantities
-from selbias.posterior.population import Population, Rows
+from selbias.inference.moments import Draws, Quantities
+from selbias.inference.population import Population, Rows
 
 
 def ranks(population: Population, variable: Variable) -> Variable:

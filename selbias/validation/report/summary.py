@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from selbias.analysis.report.account import main_assumption
-from selbias.analysis.report.findings import FOUR_FIFTHS
-from selbias.analysis.report.request import Request, names, reason, verdict
 from selbias.data.table import FEWEST_SELECTED
 from selbias.errors import OverlapError, SelbiasError
 from selbias.results.document import Block, Bullets, Text
+from selbias.validation.report.account import main_assumption
+from selbias.validation.report.findings import FOUR_FIFTHS
+from selbias.validation.report.request import Request, names, reason, verdict
 
 
 def summary(request: Request) -> Iterator[Block]:

@@ -16,9 +16,9 @@ from selbias.data.frames import read_numbers
 from selbias.data.table import FEWEST_SELECTED, Table
 from selbias.data.variables import known_from
 from selbias.errors import DataError, listing, suggestion
-from selbias.posterior.estimands.regression import require_estimable
-from selbias.posterior.estimands.second_moments import function_of_moments
-from selbias.posterior.moments import Quantities
+from selbias.estimands.regression import require_estimable
+from selbias.estimands.second_moments import function_of_moments
+from selbias.inference.moments import Quantities
 from selbias.results.diagnostics import effective_size
 from selbias.results.result import Result
 

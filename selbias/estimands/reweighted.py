@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from selbias.posterior.moments import Draws
-from selbias.posterior.population import Population
+from selbias.inference.moments import Draws
+from selbias.inference.population import Population
 from selbias.progress import progress
 
 

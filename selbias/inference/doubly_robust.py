@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from selbias.data.variables import Variable
-from selbias.posterior.chain import Chain
-from selbias.posterior.moments import Groups, Moments, Products, group_totals
-from selbias.posterior.outcome import Conditional
+from selbias.inference.chain import Chain
+from selbias.inference.moments import Groups, Moments, Products, group_totals
+from selbias.inference.outcome import Conditional
 
 # Prior scales are learned from the very rows that cannot show a misfit elsewhere, so what the
 # priors leave unsettled is counted generously.

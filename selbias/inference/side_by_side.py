@@ -10,8 +10,8 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from selbias.data.variables import Variable
-from selbias.posterior.moments import Groups, Moments, Products
-from selbias.posterior.population import Population
+from selbias.inference.moments import Groups, Moments, Products
+from selbias.inference.population import Population
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -7,11 +7,11 @@ import numpy as np
 
 from selbias.data.frames import Column
 from selbias.data.variables import Variable
-from selbias.posterior.chain import Chain
-from selbias.posterior.doubly_robust import ModelledMoments
-from selbias.posterior.moments import Groups, Moments, group_totals, standardiser
-from selbias.posterior.outcome import Conditional, Predictors
-from selbias.posterior.weighted import WeightedMoments
+from selbias.inference.chain import Chain
+from selbias.inference.doubly_robust import ModelledMoments
+from selbias.inference.moments import Groups, Moments, group_totals, standardiser
+from selbias.inference.outcome import Conditional, Predictors
+from selbias.inference.weighted import WeightedMoments
 
 
 @dataclass(frozen=True, eq=False)

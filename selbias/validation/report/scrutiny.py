@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from selbias.analysis.comparison import compare
-from selbias.analysis.report.request import Request, bullets, reason, verdict
 from selbias.results import wording
 from selbias.results.document import Block, Grid, Picture, Text, impersonal
 from selbias.results.forest import plot_comparison
+from selbias.validation.report.request import Request, bullets, reason, verdict
 
 # The largest weight and influence are left out: each describes one person.
 _FIGURES = {

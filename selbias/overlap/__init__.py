@@ -1,0 +1,1 @@
+"""Where the selected cannot speak for the population."""

@@ -1,0 +1,1 @@
+"""What a validation study reports: validity, fairness, decisions, and the report."""
