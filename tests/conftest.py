@@ -23,8 +23,16 @@ def _shared(name):
 
 @pytest.fixture(scope="session")
 def reference():
-    """Load a file of reference values by name."""
-    return lambda name: json.loads(_shared(f"reference/{name}.json").read_text())
+    """Load R's values by name: all of them if at hand, or else those on simulated inputs."""
+
+    def load(name):
+        file = f"reference/{name}.json"
+        own = Path(__file__).parent / file
+        return json.loads(
+            (own if own.exists() and not (SHARED / file).exists() else _shared(file)).read_text()
+        )
+
+    return load
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,9 @@ class Options:
     target: str
     draws: int
     seed: int
+    outcome_model: Any = None
+    rater: Any = None
+    seen: Any = None
 
     def __post_init__(self) -> None:
         require_choice("stabilize", self.stabilize, [*STABILIZERS], optional=True)

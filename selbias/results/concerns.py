@@ -30,7 +30,7 @@ class Concern(NamedTuple):
 
 def find_concerns(figures: "Diagnostics") -> tuple[Concern, ...]:
     """Apply every rule that has figures to work on."""
-    found: list[Concern] = []
+    found = list(figures.extra)
     if figures.ess is not None:
         found += [*_overlap(figures), *_size(figures), *_tail(figures), *_balance(figures)]
         found += _margins(figures)

@@ -53,6 +53,8 @@ class Diagnostics:
     estimator : str
         The estimator whose needs the verdict has in mind; a result sets it to its own. It is
         ``"unweighted"`` where the estimate needs no balance, as with an odds ratio that survives.
+    extra : tuple of Concern
+        Findings that come from the question and not from the weights, such as a prior in conflict.
     evidence : Evidence or None
         The rows behind the result. Pickling and saving keep every figure, and leave these out.
     """
@@ -60,6 +62,7 @@ class Diagnostics:
     sampler: SamplerHealth | None = None
     calibration: Calibration | None = None
     estimator: str = "doubly_robust"
+    extra: tuple[Concern, ...] = ()
     evidence: Evidence | None = None
     _measured: dict[str, Any] = field(default_factory=dict, init=False)
 

@@ -91,6 +91,11 @@ class Weights:
         R-hat, effective sample size and divergences, if a sampler ran.
     calibration : Calibration or None
         The Brier score and calibration curve of held-out propensities.
+    trace : xarray.DataTree or None
+        A sampler's full output.
+    ratio_draws : callable or None
+        Takes a number of draws and a generator, and gives the posterior of `ratio`, shaped
+        (chain, draw, selected row), if the method has one.
     notes : tuple of str
     """
 
@@ -100,6 +105,8 @@ class Weights:
     balanced: bool = False
     sampler: Any = None
     calibration: Any = None
+    trace: Any = None
+    ratio_draws: Callable[[int, np.random.Generator], np.ndarray] | None = None
     notes: tuple[str, ...] = ()
 
     @property
