@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from selbias.analysis import subgroups
 from selbias.data.table import FEWEST_SELECTED
 from selbias.results.document import Block, Grid, Picture, Text
 from selbias.results.forest import plot_bands
+from selbias.validation import subgroups
 from selbias.validation.expectancy import expectancy
 from selbias.validation.report.request import Request, attempt, names, with_interval
 from selbias.validation.validity import describe, incremental_validity

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from selbias.analysis import questions, subgroups
+from selbias.analysis import questions
 from selbias.analysis.analysis import Analysis
 from selbias.analysis.sensitivity import sensitivity
 from selbias.analysis.setup import Setup
@@ -16,6 +16,7 @@ from selbias.results import wording
 from selbias.results.document import Block, Bullets, Grid, Text, impersonal
 from selbias.results.result import Result
 from selbias.results.sensitivity import Sensitivity
+from selbias.validation import subgroups
 from selbias.validation.validity import Reliability, operational_validity
 
 TONES = {"good": "good", "caution": "caution", "unreliable": "stop"}
