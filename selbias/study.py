@@ -1,13 +1,14 @@
 """The front door: a table, what selection depended on, and the questions that can be asked."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from selbias.analysis.effects import Effects
 from selbias.analysis.options import Options, as_names
 from selbias.analysis.setup import Setup, choose_weighting, read_graph
-from selbias.data.table import build_table
+from selbias.data.assembly import build_table
+from selbias.data.design import Sampling
 from selbias.errors import listing
 from selbias.validation.report_methods import Reporting
 
@@ -83,17 +84,44 @@ class Study(Reporting, Effects):
         stabilize: str | None = None,
         estimator: str | None = None,
         target: str = "population",
+        outcome_model: Any = None,
+        types: Mapping[Any, str] | None = None,
+        missing: Any = None,
+        seen: bool | Mapping[Any, bool] | None = None,
+        rater: str | None = None,
         cluster: str | None = None,
+        strata: str | None = None,
+        replicate_weights: Sequence[str] | None = None,
+        replicate_scale: str | float | Sequence[float] | None = None,
+        population_counts: str | None = None,
+        population_cluster: str | None = None,
+        population_strata: str | None = None,
+        population_replicate_weights: Sequence[str] | None = None,
+        population_replicate_scale: str | float | Sequence[float] | None = None,
         draws: int = 4000,
         seed: int | None = 0,
     ) -> None:
         table = build_table(
             data,
             selected=as_names(selected),
+            sampling=Sampling(
+                weights=sample_weights,
+                strata=strata,
+                cluster=cluster,
+                replicate_weights=as_names(replicate_weights),
+                replicate_scale=replicate_scale,
+            ),
             population=population,
-            sample_weights=sample_weights,
-            population_weights=population_weights,
-            cluster=cluster,
+            population_sampling=Sampling(
+                weights=population_weights,
+                strata=population_strata,
+                cluster=population_cluster,
+                replicate_weights=as_names(population_replicate_weights),
+                replicate_scale=population_replicate_scale,
+            ),
+            population_counts=population_counts,
+            types=types,
+            missing=missing,
         )
         table, method = choose_weighting(table, weighting, as_names(propensity), sample_weights)
         options = Options(
@@ -103,6 +131,9 @@ class Study(Reporting, Effects):
             target=target,
             draws=draws,
             seed=secrets.randbits(31) if seed is None else seed,
+            outcome_model=outcome_model,
+            rater=rater,
+            seen=dict(seen) if isinstance(seen, Mapping) else seen,
         )
         self._setup = Setup.of(table, read_graph(graph, table), controls, options)
 

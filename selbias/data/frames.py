@@ -28,11 +28,15 @@ class Column:
         Floats in the user's units (NaN if missing), or codes into `levels` (-1 if missing).
     levels : tuple or None
         The categories, or None for a numeric variable.
+    derived : bool
+        Whether this is a second reading of a column that is there already, such as a level for
+        each value of a number. It is a safeguard: models shrink it, and searches pass it over.
     """
 
     name: str
     values: np.ndarray
     levels: tuple[Any, ...] | None = None
+    derived: bool = False
 
     @property
     def missing(self) -> np.ndarray:
@@ -70,6 +74,15 @@ def rows_of(series: pd.Series, mask: np.ndarray) -> str:
     """Count and name the rows under `mask`, for a message."""
     count = int(mask.sum())
     return f"{count:,} row{'s' * (count != 1)} (index {listing(series.index[mask], most=3)})"
+
+
+def rows_error(public: str, series: pd.Series, mask: np.ndarray, found: str = "") -> DataError:
+    """Return an error that counts the rows at ``{rows}``, and names them in its detail alone."""
+    count = int(mask.sum())
+    where = f"See index {listing(series.index[mask], most=3)}."
+    return DataError(
+        public.replace("{rows}", f"{count:,} row{'s' * (count != 1)}"), f"{found} {where}".strip()
+    )
 
 
 def read_column(series: pd.Series) -> Column:
@@ -127,17 +140,6 @@ def read_flag(series: pd.Series) -> np.ndarray:
             f"{listing(levels[unknown], most=4)}. Recode it so that selected rows are True."
         )
     return np.r_[truth, np.nan][codes]
-
-
-def read_design_weights(series: pd.Series) -> np.ndarray:
-    """Read design weights, scaled to a mean of 1."""
-    weights = read_numbers(series)
-    if (bad := ~(weights > 0)).any():
-        raise DataError(
-            f"Design weights must be positive, but {series.name!r} is missing, zero or negative "
-            f"in {rows_of(series, bad)}. Correct or remove those rows."
-        )
-    return weights / weights.mean()
 
 
 def _factorize(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:

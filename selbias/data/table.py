@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from selbias.data.design import FEWEST_CLUSTERS
 from selbias.data.frames import (
     Column,
-    as_frame,
     read_column,
-    read_design_weights,
     read_flag,
     rows_of,
     series_of,
@@ -20,7 +19,6 @@ from selbias.data.frames import (
 from selbias.errors import DataError
 
 FEWEST_SELECTED = 10
-FEWEST_CLUSTERS = 5
 MOST_ROWS = 20_000_000
 
 
@@ -39,6 +37,14 @@ class Table:
         How many stages each row passed.
     nested : bool
         Whether this is a pool, whose selected rows are part of its population.
+    cluster, strata : numpy.ndarray or None
+        Codes over all rows. No cluster spans two strata, and neither spans two tables.
+    exact : numpy.ndarray
+        The rows that stand for the cells of a census, and carry no sampling noise.
+    replicates : numpy.ndarray or None
+        By row and replicate, ``sqrt(scale) * (replicate weight / design weight - 1)``.
+    replicated : numpy.ndarray
+        The rows whose sampling noise the replicates give.
     shared : frozenset
         Outside a pool, the columns that the population has too.
     """
@@ -48,7 +54,13 @@ class Table:
     passed: np.ndarray
     design_weights: np.ndarray
     nested: bool
-    cluster: np.ndarray | None = None
+    cluster: np.ndarray | None
+    strata: np.ndarray | None
+    exact: np.ndarray
+    replicates: np.ndarray | None
+    replicated: np.ndarray
+    types: Mapping[Any, str]
+    notes: tuple[str, ...]
     shared: frozenset[Any] = frozenset()
     margins: Mapping[str, Any] | None = None
     _columns: dict[Any, Column] = field(default_factory=dict, init=False)
@@ -90,6 +102,21 @@ class Table:
             self._columns[name, level] = read_column(self.series(name, level))
         return self._columns[name, level]
 
+    def declared(self, name: Any) -> bool:
+        """Return whether the user gave the column's type."""
+        return name in self.types
+
+    def kind(self, name: Any) -> str:
+        """Return the column's type, as declared or else as read."""
+        if self.declared(name):
+            return self.types[name]
+        if self.series(name).dtype.kind == "M":
+            return "date"
+        column = self.column(name, self.measured_from(name))
+        if len(np.unique(column.values[~column.missing])) == 2:
+            return "binary"
+        return "number" if column.levels is None else "category"
+
     def measured_from(self, name: Any, *, trusting: bool = False) -> int:
         """Return the first level at which a column is measured, and is no placeholder.
 
@@ -120,67 +147,11 @@ class Table:
             passed=self.passed[keep],
             design_weights=self.design_weights[keep] / self.design_weights[keep].mean(),
             cluster=None if self.cluster is None else self.cluster[keep],
+            strata=None if self.strata is None else self.strata[keep],
+            exact=self.exact[keep],
+            replicates=None if self.replicates is None else self.replicates[keep],
+            replicated=self.replicated[keep],
         )
-
-
-def build_table(
-    data: Any,
-    *,
-    selected: Sequence[str],
-    population: Any,
-    sample_weights: str | None,
-    population_weights: str | None,
-    cluster: str | None,
-) -> Table:
-    """Check the user's tables and join them."""
-    frame = as_frame(data)
-    population = population.to_dict() if isinstance(population, pd.Series) else population
-    if len(frame) > MOST_ROWS:
-        raise DataError(
-            f"The data has {len(frame):,} rows; the limit is {MOST_ROWS:,}. Use a random sample."
-        )
-    if selected and population is not None:
-        raise DataError(
-            "Give selected= for a pool that holds the unselected too, or population= for a sample "
-            "of the selected alone, but not both."
-        )
-    if population_weights is not None and (population is None or isinstance(population, Mapping)):
-        raise DataError(
-            "population_weights= names a column of a reference sample, and population= is not one. "
-            "For design weights in the data itself, use sample_weights=."
-        )
-    weights = _design_weights(frame, sample_weights, "data")
-    clusters = None if cluster is None else _cluster_numbers(series_of(frame, cluster))
-    passed = stages_passed(frame, selected) if selected else np.ones(len(frame), dtype=np.int8)
-    margins = dict(population) if isinstance(population, Mapping) else None
-    shared = frozenset(margins or ())
-    if population is not None and margins is None:
-        reference = as_frame(population, "population")
-        if len(reference) < FEWEST_SELECTED:
-            raise DataError(
-                f"The population has {len(reference)} rows; a reference sample needs at least "
-                f"{FEWEST_SELECTED}. If these are shares or means, give them as a dict of margins."
-            )
-        weights = np.r_[weights, _design_weights(reference, population_weights, "population")]
-        passed = np.r_[passed, np.zeros(len(reference), dtype=np.int8)]
-        if clusters is not None:
-            # A reference sample is drawn apart from the sample, so no cluster spans the two.
-            own = np.arange(len(reference))
-            if cluster in reference.columns:
-                own = _cluster_numbers(series_of(reference, cluster, "population"))
-            clusters = np.r_[clusters, clusters.max() + 1 + own]
-        frame, shared = _stack(frame, reference)
-        shared -= {sample_weights, population_weights}
-    return Table(
-        frame=frame,
-        stages=tuple(selected) or ("the sample",),
-        passed=passed,
-        design_weights=weights,
-        nested=bool(selected),
-        cluster=clusters,
-        shared=shared,
-        margins=margins,
-    )
 
 
 def _is_empty(left: pd.Series, stayed: pd.Series) -> bool:
@@ -220,34 +191,8 @@ def stages_passed(frame: pd.DataFrame, stages: Sequence[Any]) -> np.ndarray:
     return passed
 
 
-def _design_weights(frame: pd.DataFrame, name: str | None, role: str) -> np.ndarray:
-    if name is None:
-        return np.ones(len(frame))
-    return read_design_weights(series_of(frame, name, role))
+def build_table(data: Any, *, selected: Sequence[Any], **_: Any) -> Table:
+    """Build a plain pool; to go once the stories import `assembly.build_table`."""
+    from selbias.data import assembly
 
-
-def _cluster_numbers(series: pd.Series) -> np.ndarray:
-    codes = pd.factorize(series)[0]
-    if (codes < 0).any():
-        raise DataError(
-            f"The cluster column {series.name!r} is empty in {rows_of(series, codes < 0)}. "
-            "Give each such row a cluster, of its own if need be."
-        )
-    return codes
-
-
-def _stack(sample: pd.DataFrame, reference: pd.DataFrame) -> tuple[pd.DataFrame, frozenset[Any]]:
-    """Put the reference sample under the sample, with the columns that it truly shares."""
-    shared = [
-        name
-        for name in sample.columns
-        if name in reference.columns and series_of(reference, name, "population").notna().any()
-    ]
-    for name in sample.columns[sample.columns.duplicated()]:
-        series_of(sample, name)
-    stacked = pd.concat([sample, reference[shared]])
-    for name in sample.columns:
-        # Joining categories that differ, or booleans with gaps, would leave bare objects.
-        if isinstance(sample[name].dtype, pd.CategoricalDtype):
-            stacked[name] = stacked[name].astype("category")
-    return stacked, frozenset(shared)
+    return assembly.build_table(data, selected=selected)

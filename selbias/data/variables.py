@@ -25,12 +25,15 @@ class Variable:
         It is known on the rows that passed this many stages, and modelled on the others.
     sources : tuple
         For a term of a formula, the columns that it is made from.
+    kind : str or None
+        The column's type, as `Table.kind` gives it; None for a term or other computed variable.
     """
 
     name: str
     values: np.ndarray
     level: int
     sources: tuple[Any, ...] = ()
+    kind: str | None = None
 
     @cached_property
     def binary(self) -> bool:
@@ -73,7 +76,12 @@ def require_complete(table: Table, name: Any, *, outcomes: Collection[Any]) -> N
 
 def read_variables(table: Table, names: Sequence[Any], levels: dict[Any, int]) -> list[Variable]:
     return [
-        Variable(str(name), read_numbers(table.series(name, levels[name])), levels[name])
+        Variable(
+            str(name),
+            read_numbers(table.series(name, levels[name])),
+            levels[name],
+            kind=table.kind(name),
+        )
         for name in names
     ]
 

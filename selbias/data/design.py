@@ -1,0 +1,198 @@
+"""How the rows of one table were sampled: weights, strata, clusters and replicate weights.
+
+The terms are those of Lumley, *Complex Surveys*, and of R's survey package.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from selbias.data.frames import read_numbers, rows_error, series_of
+from selbias.errors import DataError, listing
+
+FEWEST_CLUSTERS = 5
+_SCALES: dict[str, Callable[[int], float]] = {
+    "jk1": lambda count: (count - 1) / count,
+    "jk2": lambda count: 1,
+    "brr": lambda count: 1 / count,
+    "sdr": lambda count: 4 / count,
+    "bootstrap": lambda count: 1 / (count - 1),
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Design:
+    """One table's design, as arrays over its rows.
+
+    Attributes
+    ----------
+    weights : numpy.ndarray
+        Design weights with a mean of 1.
+    cluster, strata : numpy.ndarray or None
+        Codes from 0. No cluster spans two strata.
+    replicates : numpy.ndarray or None
+        By row and replicate, ``sqrt(scale) * (replicate weight / design weight - 1)``.
+    exact : bool
+        Whether the rows are a census, and so carry no sampling noise.
+    notes : tuple of str
+    """
+
+    weights: np.ndarray
+    cluster: np.ndarray | None = None
+    strata: np.ndarray | None = None
+    replicates: np.ndarray | None = None
+    exact: bool = False
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """The columns that describe one table's design, as the user named them."""
+
+    weights: Any = None
+    strata: Any = None
+    cluster: Any = None
+    replicate_weights: Sequence[Any] = ()
+    replicate_scale: Any = None
+
+    @property
+    def given(self) -> list[str]:
+        """The options that were set."""
+        values = {one.name: getattr(self, one.name) for one in fields(self)}
+        return [name for name, value in values.items() if value is not None and np.size(value)]
+
+    def read(self, frame: pd.DataFrame, role: str) -> tuple[pd.DataFrame, Design]:
+        """Return the rows that stand for somebody, and their design."""
+        weights, notes = np.ones(len(frame)), []
+        if self.weights is not None:
+            weights = read_weights(series_of(frame, self.weights, role))
+            if unused := int(np.sum(weights == 0)):
+                frame, weights = frame[weights > 0], weights[weights > 0]
+                notes.append(
+                    f"{unused:,} row(s) of the {role} have a design weight of 0 in "
+                    f"{self.weights!r}. They stand for nobody, and were left out."
+                )
+        strata, cluster = (
+            None if name is None else _codes(series_of(frame, name, role), kind)
+            for name, kind in ((self.strata, "stratum"), (self.cluster, "cluster"))
+        )
+        if strata is not None:
+            if cluster is not None:
+                cluster = np.unique(strata * (cluster.max() + 1) + cluster, return_inverse=True)[1]
+            strata, lonely = _collapse_lonely(strata, cluster)
+            if lonely:
+                notes.append(
+                    f"{lonely:,} of the strata in {self.strata!r} hold one sampling unit, which "
+                    "gives no variance. They were collapsed, which errs towards wider intervals."
+                )
+        return frame, Design(
+            weights=weights / weights.mean(),
+            cluster=cluster,
+            strata=strata,
+            replicates=self._replicates(frame, weights, role),
+            notes=tuple(notes),
+        )
+
+    def _replicates(self, frame: pd.DataFrame, weights: np.ndarray, role: str) -> np.ndarray | None:
+        prefix = "population_" * (role == "population")
+        if not self.replicate_weights:
+            if self.replicate_scale is not None:
+                raise DataError(f"{prefix}replicate_scale= needs {prefix}replicate_weights=.")
+            return None
+        if len(self.replicate_weights) < FEWEST_CLUSTERS or self.weights is None:
+            raise DataError(
+                f"{prefix}replicate_weights= takes a list of at least {FEWEST_CLUSTERS} columns, "
+                f"beside the full-sample weights in {prefix or 'sample_'}weights=."
+            )
+        columns = [series_of(frame, name, role) for name in self.replicate_weights]
+        # Some surveys, such as the ACS, publish negative replicate weights.
+        given = np.column_stack([read_weights(column, signed=True) for column in columns])
+        # The columns are whole weights or else factors; either way a row's factors average 1.
+        factors = min(
+            given / weights[:, None], given, key=lambda f: np.abs(f.mean(axis=1) - 1).mean()
+        )
+        if not 0.8 < factors.mean() < 1.25 or not np.ptp(factors, axis=1).any():
+            raise DataError(
+                f"The columns in {prefix}replicate_weights= do not scatter about {self.weights!r}. "
+                "Check that they are the replicates of that weight, on the same scale."
+            )
+        return np.sqrt(_scales(factors - 1, self.replicate_scale, prefix)) * (factors - 1)
+
+
+def read_weights(series: pd.Series, *, signed: bool = False) -> np.ndarray:
+    """Read design weights or counts, of which some may be zero."""
+    weights = read_numbers(series)
+    if (bad := np.isnan(weights) if signed else ~(weights >= 0)).any():
+        raise rows_error(
+            f"Design weights and counts must be known and not negative, unlike {series.name!r} in "
+            "{rows}. Correct those rows, or give them 0 if they are outside the sample.",
+            series,
+            bad,
+        )
+    if not weights.any():
+        raise DataError(f"The weights in {series.name!r} are all 0. Check that it is the column.")
+    return weights
+
+
+def join_codes(designs: Sequence[Design], name: str) -> np.ndarray | None:
+    """Number the clusters or strata of stacked tables, so that none spans two tables."""
+    if all(getattr(design, name) is None for design in designs):
+        return None
+    parts, start = [], 0
+    for design in designs:
+        codes, rows = getattr(design, name), len(design.weights)
+        if codes is None:
+            codes = np.arange(rows) if name == "cluster" else np.zeros(rows, dtype=np.intp)
+        parts.append(start + codes)
+        start += codes.max() + 1
+    return np.concatenate(parts)
+
+
+def _codes(series: pd.Series, kind: str) -> np.ndarray:
+    codes = pd.factorize(series)[0]
+    if (codes < 0).any():
+        raise rows_error(
+            f"The {kind} column {series.name!r} is empty in {{rows}}. "
+            f"Give each such row a {kind}, of its own if need be.",
+            series,
+            codes < 0,
+        )
+    return codes
+
+
+def _collapse_lonely(strata: np.ndarray, cluster: np.ndarray | None) -> tuple[np.ndarray, int]:
+    """Pool the strata of one unit (Wolter, *Introduction to Variance Estimation*, 2.5)."""
+    first = slice(None) if cluster is None else np.unique(cluster, return_index=True)[1]
+    units = np.bincount(strata[first])
+    if not (lonely := int(np.sum(units == 1))):
+        return strata, 0
+    pooled = np.argsort(units, kind="stable")[: max(lonely, 2)]
+    merged = np.where(np.isin(strata, pooled), pooled[0], strata)
+    return np.unique(merged, return_inverse=True)[1], lonely
+
+
+def _scales(deviations: np.ndarray, given: Any, prefix: str) -> np.ndarray:
+    """Return each replicate's multiplier in the variance: `scale` times `rscales` in R's terms."""
+    count = deviations.shape[1]
+    forms = (
+        f"Give {prefix}replicate_scale= as the survey's manual has it: one of {listing(_SCALES)}, "
+        "the number that multiplies the sum of squared deviations, or one for each replicate."
+    )
+    if given is None:
+        # Replicates must give the total of one row its own square as variance, so each row's
+        # scaled squares sum to 1. That fixes the scales of jackknives, BRR, Fay's method and SDR.
+        squares = deviations**2
+        weighted = squares.sum(axis=1) @ squares
+        scales = squares.sum(axis=0) / np.where(weighted > 0, weighted, 1)
+        if np.median(np.abs(squares @ scales - 1)) > 0.15:
+            raise DataError(f"The replicate weights do not show how they were made. {forms}")
+        return scales
+    if isinstance(given, str) and given.casefold() in _SCALES:
+        return np.full(count, _SCALES[given.casefold()](count))
+    scales = pd.to_numeric(pd.Series(np.ravel(given)), errors="coerce").to_numpy(float)
+    if len(scales) not in (1, count) or not (np.isfinite(scales) & (scales >= 0)).all():
+        raise DataError(f"{given!r:.60} is no scale for {count} replicates. {forms}")
+    return scales
