@@ -127,7 +127,7 @@ def read_weights(series: pd.Series, *, signed: bool = False) -> np.ndarray:
     weights = read_numbers(series)
     if (bad := np.isnan(weights) if signed else ~(weights >= 0)).any():
         raise rows_error(
-            f"Design weights and counts must be known and not negative, unlike {series.name!r} in "
+            f"Weights and counts must be positive or 0, but {series.name!r} is empty or negative in "
             "{rows}. Correct those rows, or give them 0 if they are outside the sample.",
             series,
             bad,

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from selbias.data.controls import prepare_controls
 from selbias.data.design import FEWEST_CLUSTERS
 from selbias.data.frames import (
     Column,
+    numeric_reading,
     read_column,
     read_flag,
     rows_of,
@@ -101,6 +103,18 @@ class Table:
         if (name, level) not in self._columns:
             self._columns[name, level] = read_column(self.series(name, level))
         return self._columns[name, level]
+
+    def controls(
+        self, names: Sequence[Any], level: int, *, identifiers: bool = False
+    ) -> tuple[tuple[Column, ...], list[str]]:
+        """Return columns as a model takes them on the rows of one level, and notes on that."""
+        columns = [self.column(name, level) for name in names]
+        if self.margins is None:
+            for name in names:
+                columns += numeric_reading(self.series(name, level), self.column(name, level))
+        selected = self.passed[self.rows(level)] > level
+        ready, notes = prepare_controls(columns, selected, identifiers=identifiers)
+        return ready, [*self.notes, *notes]
 
     def declared(self, name: Any) -> bool:
         """Return whether the user gave the column's type."""
