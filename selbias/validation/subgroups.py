@@ -1,91 +1,156 @@
-"""How groups differ: in their means, in their regression lines, and in their rates of selection."""
+"""How groups differ in the population: in their means, regression lines and validity."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from selbias.analysis.analysis import Analysis, Label
-from selbias.analysis.checks import require_between, stage_number
-from selbias.analysis.groups import MOST_GROUPS
+from selbias.analysis.checks import require_between
 from selbias.analysis.setup import Setup
-from selbias.data.controls import MISSING_LEVEL
 from selbias.data.frames import read_numbers
-from selbias.data.table import FEWEST_SELECTED, Table
-from selbias.data.variables import known_from
-from selbias.errors import DataError, listing, suggestion
+from selbias.data.table import FEWEST_SELECTED
+from selbias.errors import DataError, listing
 from selbias.estimands.regression import require_estimable
-from selbias.estimands.second_moments import function_of_moments
+from selbias.estimands.second_moments import correlations, function_of_moments
 from selbias.inference.moments import Quantities
 from selbias.results.diagnostics import effective_size
 from selbias.results.result import Result
+from selbias.validation.groups import Grouping, read_grouping
 
-# The Uniform Guidelines leave groups below this share out of the comparison of rates.
-_LEAST_REFERENCE_SHARE = 0.02
+type Contrast = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
-
-def by_group(setup: Setup, x: Sequence[Any], y: Any, group: Any) -> Analysis:
-    """Return the analysis of the groups that are large enough, with a note that names any others.
-
-    Each group is estimated for itself, so leaving one out does not bias the rest.
-    """
-    table = setup.table
-    if table.margins is not None or table.measured_from(group):
-        return setup.analysis(x, [y], group)
-    column = table.column(group)
-    _, first, codes = np.unique(column.values, return_index=True, return_inverse=True)
-    large = np.bincount(codes, table.selected) >= FEWEST_SELECTED
-    if large.all() or large.sum() < 2 or len(large) > MOST_GROUPS:
-        return setup.analysis(x, [y], group)
-    fewer = Setup(table.restrict(large[codes]), setup.graph, setup.controls, setup.options)
-    analysis = fewer.analysis(x, [y], group)
-    small = _labels(table, group, first[~large])
-    note = (
-        f"Left out: {len(small)} group(s) of {group!r} with fewer than {FEWEST_SELECTED} selected "
-        f"rows ({listing(small)})."
-    )
-    return replace(analysis, fitted=replace(analysis.fitted, notes=(*analysis.fitted.notes, note)))
+# Each study's fits without its small groups, which several questions share.
+_WITHOUT_SMALL: WeakKeyDictionary[Setup, dict[Any, Setup]] = WeakKeyDictionary()
+_FEWEST_SCORES = 4
 
 
-def _labels(table: Table, group: Any, rows: np.ndarray) -> list[Any]:
-    found = zip(
-        table.series(group).iloc[rows].tolist(), table.column(group).missing[rows], strict=True
-    )
-    return [MISSING_LEVEL if missing else label for label, missing in found]
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """A study's groups, and which of them have enough selected rows for their outcomes to show."""
+
+    setup: Setup
+    group: Any
+
+    @cached_property
+    def known(self) -> bool:
+        """Whether the groups are recorded for the population's own rows."""
+        table = self.setup.table
+        return table.margins is None and not table.measured_from(self.group)
+
+    @cached_property
+    def groups(self) -> Grouping:
+        table = self.setup.table
+        if self.known:
+            return read_grouping(table, self.group)
+        found = read_grouping(table, self.group, table.selected)
+        codes = np.zeros(len(table.passed), dtype=np.intp)
+        codes[table.selected] = found.codes
+        return replace(found, codes=codes)
+
+    @cached_property
+    def testable(self) -> np.ndarray:
+        return self.groups.total(self.setup.table.selected) >= FEWEST_SELECTED
+
+    @cached_property
+    def population(self) -> np.ndarray:
+        """Each row's weight in the population, or among the selected if groups are unknown."""
+        table = self.setup.table
+        if self.known and table.nested:
+            return table.design_weights
+        return table.design_weights * (~table.selected if self.known else table.selected)
+
+    def reference(self, named: Any) -> int:
+        """Return the group named, or else the largest disclosed one whose outcomes show."""
+        sizes = self.groups.total(self.population)
+        return self.groups.reference(named, sizes / sizes.sum() + self.testable)
+
+    def analysis(self, x: Sequence[Any], y: Any) -> Analysis:
+        """Return the analysis of the testable groups; leaving one out does not bias the rest."""
+        setup = self.setup
+        if self.testable.all() or not self.known:
+            return setup.analysis(x, [y], self.group)
+        if not self.testable.any():
+            raise DataError(
+                f"No group of {self.group!r} has {FEWEST_SELECTED} selected rows. Merge some."
+            )
+        kept = _WITHOUT_SMALL.setdefault(setup, {})
+        if self.group not in kept:
+            table = setup.table.restrict(self.testable[self.groups.codes])
+            kept[self.group] = Setup(table, setup.graph, setup.controls, setup.options)
+        return kept[self.group].analysis(x, [y], self.group if self.testable.sum() > 1 else None)
+
+    def notes(self, what: str) -> list[str]:
+        """Name the groups that could not be tested, but for labels that only a few people hold."""
+        if self.testable.all():
+            return []
+        named = ~self.testable & (self.groups.total() >= FEWEST_SELECTED)
+        who = [listing((self.groups.labels[at] for at in np.flatnonzero(named)), most=50)]
+        if rare := np.sum(~self.testable & ~named):
+            who.append(f"{rare} group(s) of fewer than {FEWEST_SELECTED} people")
+        return [
+            f"Left out of {what}, with fewer than {FEWEST_SELECTED} selected rows: "
+            f"{' and '.join(filter(None, who))}. Nothing here shows that they do not differ."
+        ]
 
 
-def differential_prediction(analysis: Analysis, reference: Any, at: float | None) -> Result:
+def differential_prediction(
+    comparison: Comparison, x: Any, y: Any, reference: Any, at: float | None
+) -> Result:
     """Return each group's slope, and its line's height at one score, less the reference group's."""
-    x, y = variables = analysis.variables([*analysis.x, *analysis.y])
+    base = comparison.reference(reference)
+    if comparison.testable.sum() < 2 or not comparison.testable[base]:
+        raise DataError(
+            f"Comparing lines needs {FEWEST_SELECTED} selected rows in the reference group and in "
+            f"one other group of {comparison.group!r}. "
+            + "".join(comparison.notes("the comparison"))
+        )
+    analysis = comparison.analysis([x], y)
+    variables = analysis.variables([x, y])
     for variable in variables:
         require_estimable(analysis.observed, [variable], intercept=True)
+    shares = _shares(analysis)
     if at is None:
-        at = float(_shares(analysis) @ analysis.population.moments([x]).mean[:, 0])
+        at = float(shares[0] @ analysis.population.moments(variables[:1]).mean[:, 0])
     require_between("at", at)
 
     def function(means: np.ndarray, covariance: np.ndarray) -> Quantities:
         slope = covariance[..., 0, 1] / covariance[..., 0, 0]
-        return {"lines": np.stack([slope, means[..., 1] + slope * (at - means[..., 0])], axis=-1)}
+        height = means[..., 1] + slope * (at - means[..., 0])
+        return {"lines": np.stack([slope, height], axis=-1), "validity": correlations(covariance)}
 
     terms = pd.Index(["slope", "intercept"], name="term")
     lines = analysis.result(
         lambda population: function_of_moments(population, variables, function),
-        {"lines": Label(f"Regression of {y.name} on {x.name}", terms)},
-        notes=[f"An intercept is the expected {y.name!r} where {x.name!r} is {at:.4g}."],
+        {
+            "lines": Label(f"Regression of {y} on {x}", terms),
+            "validity": Label(f"Correlation of {x} and {y}"),
+        },
+        notes=[
+            f"An intercept is the expected {y!r} where {x!r} is {at:.4g}.",
+            *comparison.notes("the comparison"),
+        ],
     )
-    return _against_reference(
-        analysis, lines, reference, terms, "difference", "Slopes and intercepts",
-        lambda own, other, _: own - other,
-    )  # fmt: skip
+    against = _Against(comparison.group, analysis.groups.labels, comparison.groups.labels[base])
+    validity = replace(lines.validity, parts={})
+    gaps = against.contrast(validity, None, "validity_difference", "Validity", _less, shares)
+    found = against.contrast(lines, terms, "difference", "Slopes and intercepts", _less, shares)
+    return replace(found, parts={**found.parts, "validity": validity, gaps.name: gaps})
 
 
-def subgroup_differences(analysis: Analysis, reference: Any) -> Result:
+def subgroup_differences(
+    comparison: Comparison, x: Sequence[Any], y: Any, reference: Any
+) -> Result:
     """Return Cohen's d of each group from the reference group, in their pooled SD."""
-    names = [*analysis.x, *analysis.y]
+    names = [*x, y]
     if len(set(names)) < len(names):
         raise DataError("x and y must be different columns.")
+    base, groups = comparison.reference(reference), comparison.groups
+    analysis = comparison.analysis(x, y)
     variables = analysis.variables(names)
     for variable in variables:
         require_estimable(analysis.observed, [variable], intercept=True)
@@ -102,157 +167,117 @@ def subgroup_differences(analysis: Analysis, reference: Any) -> Result:
     moments = analysis.result(
         lambda population: function_of_moments(population, variables, function),
         {"moments": Label("Means and SDs", terms)},
+        notes=comparison.notes(f"the differences in {y!r}"),
     )
-    index = pd.Index(names, name="variable")
-    return _against_reference(analysis, moments, reference, index, "d", "Cohen's d", d)
-
-
-def _shares(analysis: Analysis, *, selected: bool = False) -> np.ndarray:
-    population = analysis.observed if selected else analysis.population
-    rows = population.rows(analysis.variables(analysis.x[:1]))
-    shares = np.bincount(rows.codes, rows.shares)
-    return shares / shares.sum()
-
-
-def _against_reference(
-    analysis: Analysis,
-    by_group: Result,
-    reference: Any,
-    terms: pd.Index,
-    name: str,
-    title: str,
-    contrast: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
-) -> Result:
-    """Apply `contrast` to each group, the reference, and the group's share of the two together."""
     labels, shares = analysis.groups.labels, _shares(analysis)
-    base = _reference(labels, reference, shares)
-    others = [group for group in range(len(labels)) if group != base]
+    if not comparison.testable.all():
+        moments, labels = _with_small_groups(comparison, moments, names), groups.labels
+        table = comparison.setup.table
+        masses = comparison.population, table.design_weights * table.selected
+        shares = np.array([groups.total(mass) for mass in masses])
+    against = _Against(comparison.group, labels, groups.labels[base])
+    found = against.contrast(moments, pd.Index(names, name="variable"), "d", "Cohen's d", d, shares)
+    return replace(_without_blanks(found), parts={"moments": _without_blanks(found.moments)})
+
+
+def _with_small_groups(comparison: Comparison, moments: Result, names: Sequence[Any]) -> Result:
+    """Add the means and SDs that a group's own scores show, however few of it were selected."""
+    table, groups = comparison.setup.table, comparison.groups
+    shape = (len(groups.labels), 2, len(names))
+    estimate, uncorrected = np.full((2, *shape), np.nan)
+    draws = np.full((*moments.draws.shape[:2], *shape), np.nan)
+    estimate[comparison.testable] = moments.estimate.to_numpy().reshape(-1, *shape[1:])
+    uncorrected[comparison.testable] = moments.uncorrected.to_numpy().reshape(-1, *shape[1:])
+    draws[:, :, comparison.testable] = moments.draws.reshape(*draws.shape[:2], -1, *shape[1:])
+    rng = np.random.default_rng([comparison.setup.options.seed, len(table.passed), *shape])
+    for at, name in enumerate(names[:-1]):
+        if table.measured_from(name):
+            continue
+        scores = read_numbers(table.series(name))
+        for code in np.flatnonzero(~comparison.testable):
+            own = (groups.codes == code) & ~np.isnan(scores) & (comparison.population > 0)
+            if own.sum() < _FEWEST_SCORES:
+                continue
+            weights = comparison.population[own]
+            mean = np.average(scores[own], weights=weights)
+            sd = np.sqrt(np.average((scores[own] - mean) ** 2, weights=weights))
+            # The normal model's posterior, whose t tails suit a group that may be small.
+            size = max(effective_size(weights), 2)
+            sds = sd * np.sqrt(size / rng.chisquare(size - 1, draws.shape[:2]))
+            estimate[code, :, at] = mean, sd
+            draws[:, :, code, :, at] = np.stack([rng.normal(mean, sds / np.sqrt(size)), sds], -1)
     index = pd.MultiIndex.from_product(
-        [[labels[group] for group in others], terms], names=[analysis.by, terms.name]
+        [groups.labels, ["mean", "sd"], names], names=[comparison.group, "statistic", "variable"]
     )
-
-    def apply(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        split = values.reshape(*values.shape[:-1], len(labels), -1)
-        share = (shares / (shares + shares[base]))[others, None]
-        found = contrast(split[..., others, :], split[..., [base], :], share)
-        return found.reshape(*values.shape[:-1], -1)
-
-    uncorrected = apply(by_group.uncorrected.to_numpy(), _shares(analysis, selected=True))
     return replace(
-        by_group,
-        name=name,
-        title=f"{title}: each group of {analysis.by} less {labels[base]}",
-        estimate=pd.Series(apply(by_group.estimate.to_numpy(), shares), index, name=name),
-        uncorrected=pd.Series(uncorrected, index, name=name),
-        draws=apply(by_group.draws, shares),
-        parts={by_group.name: replace(by_group, parts={})},
+        moments,
+        estimate=pd.Series(estimate.ravel(), index, name=moments.name),
+        uncorrected=pd.Series(uncorrected.ravel(), index, name=moments.name),
+        draws=draws.reshape(*draws.shape[:2], -1),
     )
 
 
-def _reference(labels: Sequence[Any], reference: Any, merit: np.ndarray) -> int:
-    """Return the position of the group named, or else of the recorded group of most merit."""
-    if reference is None:
-        return int(np.argmax(np.where([label == MISSING_LEVEL for label in labels], -2, merit)))
-    require_group(reference, labels)
-    return labels.index(reference)
-
-
-def require_group(reference: Any, labels: Sequence[Any]) -> None:
-    if reference not in labels:
-        raise DataError(f"reference={reference!r} is not a group. {suggestion(reference, labels)}")
-
-
-def impact_ratios(
-    setup: Setup,
-    group: Any,
-    *,
-    x: Any,
-    cutoff: float | None,
-    stage: Any,
-    reference: Any,
-    prob: float,
-) -> pd.DataFrame:
-    """Return each group's rate of passing over the reference's, from the population's own rows.
-
-    Rates have Jeffreys' beta posteriors, which stay sound where a group has few passes or none.
-    """
-    require_between("prob", prob, 0, 1)
-    table, options = setup.table, setup.options
-    rows, passed = _passing(table, group, x, cutoff, stage)
-    _, first, codes = np.unique(
-        table.column(group).values[rows], return_index=True, return_inverse=True
+def _without_blanks(result: Result) -> Result:
+    kept = result.estimate.notna().to_numpy()
+    if not kept.any():
+        raise DataError(" ".join(["No two groups can be compared.", *result.notes[:1]]))
+    return replace(
+        result,
+        estimate=result.estimate[kept],
+        uncorrected=result.uncorrected[kept],
+        draws=result.draws[..., kept],
     )
-    if not 2 <= len(first) <= MOST_GROUPS:
-        raise DataError(f"group= needs 2 to {MOST_GROUPS} groups; {group!r} has {len(first):,}.")
-    labels = _labels(table, group, rows[first])
-    weights = table.design_weights[rows]
-    clusters = None if table.cluster is None else table.cluster[rows]
-    rate, size = np.transpose(
-        [_rate(passed, weights, clusters, codes == code) for code in range(len(labels))]
-    )
-    counts = np.bincount(codes)
-    large = counts >= max(_LEAST_REFERENCE_SHARE * len(codes), FEWEST_SELECTED)
-    base = _reference(labels, reference, rate - ~large)
-    if not rate[base]:
-        raise DataError(
-            f"Nobody in the reference group {labels[base]!r} passes, so no ratio exists."
-        )
-    rng = np.random.default_rng(options.seed)
-    draws = rng.beta(size * rate + 0.5, size * (1 - rate) + 0.5, (options.draws, len(labels)))
-    ends = [(1 - prob) / 2, (1 + prob) / 2]
-    columns = {"n": counts, "passed": np.bincount(codes, passed).astype(int)}
-    for name, point, drawn in (
-        ("rate", rate, draws),
-        ("ratio", rate / rate[base], draws / draws[:, [base]]),
-    ):
-        lower, upper = np.quantile(drawn, ends, axis=0)
-        # Where none or all passed, the interval reaches that end.
-        columns |= {
-            name: point,
-            f"{name}_lower": np.minimum(lower, point),
-            f"{name}_upper": np.maximum(upper, point),
-        }
-    columns["reference"] = np.arange(len(labels)) == base
-    return pd.DataFrame(columns, pd.Index(labels, name=group))
 
 
-def _passing(
-    table: Table, group: Any, x: Any, cutoff: float | None, stage: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions of the rows at risk, and which of them pass."""
-    if (x is None) != (cutoff is None):
-        raise DataError(
-            "Give both x= and cutoff= for a cut score, or neither for actual selection."
-        )
-    level = 0 if stage is None else stage_number(table, stage)
-    rows = np.flatnonzero(table.passed >= level if table.nested else ~table.selected)
-    if not len(rows) or (x is None and not table.nested):
-        raise DataError(
-            "Rates of selection need a pool with the unselected in it. With a reference sample, "
-            "give x= and cutoff= for the impact of a cut score."
-        )
-    if table.measured_from(group) > level:
-        raise DataError(
-            f"{group!r} is not recorded for the unselected, so their rates are unknown."
-        )
-    if cutoff is None:
-        return rows, table.passed[rows] >= (table.last if stage is None else level + 1)
-    require_between("cutoff", cutoff)
-    if known_from(table, x) > level:
-        raise DataError(
-            f"{x!r} is not recorded for everyone. Add a column that is true at or above the cut "
-            f"score, and estimate its rates with study.mean(that column, by={group!r})."
-        )
-    return rows, read_numbers(table.series(x).iloc[rows]) >= cutoff
+def _less(own: np.ndarray, other: np.ndarray, share: np.ndarray) -> np.ndarray:
+    return own - other
 
 
-def _rate(
-    passed: np.ndarray, weights: np.ndarray, clusters: np.ndarray | None, own: np.ndarray
-) -> tuple[float, float]:
-    """Return a group's rate, and the number of independent rows that would be as precise."""
-    shares = weights[own] / weights[own].sum()
-    rate, size = min(float(shares @ passed[own]), 1.0), effective_size(shares)
-    if clusters is not None and 1e-12 < rate < 1 - 1e-12:
-        variance = np.sum(np.bincount(clusters[own], shares * (passed[own] - rate)) ** 2)
-        size = min(size, rate * (1 - rate) / max(variance, 1e-300))
-    return rate, size
+def _shares(analysis: Analysis) -> np.ndarray:
+    """Return each group's share of the population, and then of the selected."""
+    variables = analysis.variables(analysis.x[:1])
+    found = [people.rows(variables) for people in (analysis.population, analysis.observed)]
+    return np.array([np.bincount(rows.codes, rows.shares) / rows.shares.sum() for rows in found])
+
+
+@dataclass(frozen=True)
+class _Against:
+    """The groups in a result, and the one that the others are compared with."""
+
+    group: Any
+    labels: Sequence[Any]
+    reference: Any
+
+    def contrast(
+        self,
+        by_group: Result,
+        terms: pd.Index | None,
+        name: str,
+        title: str,
+        function: Contrast,
+        shares: np.ndarray,
+    ) -> Result:
+        """Apply `function` to each group, the reference, and the group's share of the two."""
+        base = self.labels.index(self.reference)
+        others = [at for at in range(len(self.labels)) if at != base]
+        index = pd.Index([self.labels[at] for at in others], name=self.group)
+        if terms is not None:
+            index = pd.MultiIndex.from_product([index, terms])
+
+        def apply(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+            split = values.reshape(*values.shape[:-1], len(self.labels), -1)
+            share = (shares / np.maximum(shares + shares[base], 1e-300))[others, None]
+            found = function(split[..., others, :], split[..., [base], :], share)
+            return found.reshape(*values.shape[:-1], -1)
+
+        return replace(
+            by_group,
+            name=name,
+            title=f"{title}: each group of {self.group} less {self.reference}",
+            estimate=pd.Series(apply(by_group.estimate.to_numpy(), shares[0]), index, name=name),
+            uncorrected=pd.Series(
+                apply(by_group.uncorrected.to_numpy(), shares[1]), index, name=name
+            ),
+            draws=apply(by_group.draws, shares[0]),
+            parts={by_group.name: replace(by_group, parts={})},
+        )

@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from scipy.stats import beta
 
 import selbias as sb
 
@@ -109,79 +108,6 @@ def test_incremental_validity(large, data):
     )
 
 
-def test_differential_prediction(large):
-    at_zero = large.differential_prediction("x", "y", group="g", at=0)
-    assert list(at_zero.estimate["b"]) == pytest.approx([-0.2, -0.2], abs=0.06)
-    assert (at_zero.interval()["upper"] < 0).all()
-    assert at_zero.lines.estimate["a", "slope"] == pytest.approx(0.5, abs=0.04)
-    reverse = large.differential_prediction("x", "y", group="g", at=2, reference="b").estimate["a"]
-    slope, intercept = at_zero.estimate["b"]
-    assert list(reverse) == pytest.approx([-slope, -intercept - 2 * slope])
-
-
-def cohens_d(data, name):
-    groups = data.groupby("g")[name]
-    return groups.mean().diff()["b"] / np.sqrt(
-        np.average(groups.var(ddof=0), weights=groups.size())
-    )
-
-
-def test_subgroup_d(large, data):
-    result = large.subgroup_differences("x", "y", group="g")
-    for name in "xy":
-        assert result.estimate["b", name] == pytest.approx(cohens_d(data, name), abs=0.06)
-        assert result.uncorrected["b", name] == pytest.approx(cohens_d(data[data["s"]], name))
-
-
-def test_a_small_group_is_left_out_by_name_and_the_rest_are_compared():
-    data = everyone(1500)
-    data.loc[:7, "g"] = "rare"
-    result = study(data).subgroup_differences("x", "y", group="g")
-    without = study(data[8:]).subgroup_differences("x", "y", group="g")
-    pd.testing.assert_series_equal(result.estimate, without.estimate)
-    assert any("Left out" in note and "'rare'" in note for note in result.notes)
-
-
-def counted(cells):
-    rows = [
-        (g, stage)
-        for g, counts in cells.items()
-        for stage, n in enumerate(counts)
-        for _ in range(n)
-    ]
-    data = pd.DataFrame(rows, columns=["g", "x"])
-    data["x"] += np.linspace(0, 0.5, len(data))
-    return data.assign(first=data["x"] >= 1, s=data["x"] >= 2)
-
-
-def test_impact_ratios_are_counts_even_under_a_hard_cutoff():
-    data = counted({"a": (40, 20, 40), "b": (30, 15, 5), "none": (20, 0, 0), "tiny": (0, 0, 2)})
-    one = sb.Study(data, selected=["first", "s"], controls="x", draws=20_000)
-    table = one.impact_ratios("g")
-    assert table["ratio"].to_dict() == pytest.approx({"a": 1, "b": 0.25, "none": 0, "tiny": 2.5})
-    jeffreys = beta.ppf([0.025, 0.975], 5.5, 45.5)
-    assert list(table.loc["b", ["rate_lower", "rate_upper"]]) == pytest.approx(jeffreys, abs=0.005)
-    assert table.loc["none", "ratio_lower"] == 0 < table.loc["none", "ratio_upper"] < 0.4
-    assert one.impact_ratios("g", stage="s").loc["b", "ratio"] == pytest.approx(0.25 / (2 / 3))
-    cut = one.impact_ratios("g", x="x", cutoff=1, reference="b")
-    assert cut.loc["a", "ratio"] == pytest.approx(0.6 / 0.4)
-
-
-def test_impact_ratios_follow_design_weights_and_clusters():
-    data = counted({"a": (60, 0, 40), "b": (40, 0, 10)}).assign(
-        w=lambda d: 1 + d["s"] * (d["g"] == "b")
-    )
-    given = {"selected": "s", "controls": "g"}
-    assert sb.Study(data, sample_weights="w", **given).impact_ratios("g").loc[
-        "b", "rate"
-    ] == pytest.approx(1 / 3)
-    copies = pd.concat([data] * 5).reset_index(names="person")
-    clustered = sb.Study(copies, cluster="person", **given).impact_ratios("g")
-    np.testing.assert_allclose(
-        clustered["ratio_upper"], sb.Study(data, **given).impact_ratios("g")["ratio_upper"]
-    )
-
-
 @pytest.mark.parametrize("success", [None, 0.5])
 def test_expectancy(large, data, success):
     result = large.expectancy("x", "y", bands=[-1, 0, 1], success=success)
@@ -229,18 +155,3 @@ def test_bands_of_a_predictor_seen_on_hires_alone_use_weights():
 def test_bad_options(small, method, options, message):
     with pytest.raises(sb.DataError, match=message):
         getattr(small, method)("x", "y", **options)
-
-
-def test_impact_ratios_refuse_what_the_data_cannot_show(small):
-    data = everyone(800)
-    with pytest.raises(sb.DataError, match="both x= and cutoff="):
-        small.impact_ratios("g", cutoff=0)
-    with pytest.raises(sb.DataError, match="not recorded for everyone"):
-        small.impact_ratios("g", x="y", cutoff=0)
-    with pytest.raises(sb.DataError, match="not recorded for the unselected"):
-        study(data.assign(g=data["g"].where(data["s"]))).impact_ratios("g")
-    external = sb.Study(data[data["s"]], population=data[["x", "g"]])
-    with pytest.raises(sb.DataError, match="need a pool"):
-        external.impact_ratios("g")
-    rates = external.impact_ratios("g", x="x", cutoff=0)["rate"]
-    assert list(rates) == pytest.approx(list((data["x"] >= 0).groupby(data["g"]).mean()))

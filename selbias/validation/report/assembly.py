@@ -13,7 +13,7 @@ from selbias.results.writing import destination
 from selbias.validation.expectancy import read_bands
 from selbias.validation.report import account, findings, scrutiny, summary
 from selbias.validation.report.request import Request, attempt
-from selbias.validation.subgroups import require_group
+from selbias.validation.groups import read_grouping
 
 SECTIONS = {
     "Summary": summary.summary,
@@ -59,9 +59,9 @@ def _check(request: Request) -> None:
     for name in request.over:
         request.setup.table.series(name)
     if request.group is not None:
-        groups = request.setup.table.series(request.group).dropna().unique().tolist()
+        groups = read_grouping(request.setup.table, request.group)
         if request.reference is not None:
-            require_group(request.reference, groups)
+            groups.reference(request.reference, groups.total())
     elif request.cutoff is not None or request.reference is not None:
         raise DataError("cutoff= and reference= compare groups. Add group=.")
     # Reading these raises any fault in the two columns, the controls or the graph's names.

@@ -143,7 +143,7 @@ def _four_fifths(ratio: float, lower: float, upper: float) -> str:
 
 
 def _differences(request: Request) -> Iterator[Block]:
-    result = subgroups.subgroup_differences(request.grouped, request.reference)
+    result = subgroups.subgroup_differences(request.grouped, [request.x], request.y, request.reference)
     yield Text(f"{result.title}, in their pooled SD. A negative d is a lower mean.")
     yield request.grid("Group, measure", result)
     yield from request.caveats(result)

@@ -16,7 +16,7 @@ from selbias.results import wording
 from selbias.results.document import Block, Bullets, Grid, Text, impersonal
 from selbias.results.result import Result
 from selbias.results.sensitivity import Sensitivity
-from selbias.validation import subgroups
+from selbias.validation import impact, subgroups
 from selbias.validation.validity import Reliability, operational_validity
 
 TONES = {"good": "good", "caution": "caution", "unreliable": "stop"}
@@ -86,26 +86,27 @@ class Request:
         return [sensitivity(self.analysis, stage=stage, **common) for stage in stages]
 
     @cached_property
-    def grouped(self) -> Analysis:
+    def grouped(self) -> subgroups.Comparison:
         if self.setup.graph is not None and self.group not in self.setup.graph.dag:
             raise GraphError(
                 f"{self.group!r} is not in the graph, so nothing says how it bears on selection "
                 "and the outcome. Add it to the graph, with its arrows."
             )
-        return subgroups.by_group(self.setup, [self.x], self.y, self.group)
+        return subgroups.Comparison(self.setup, self.group)
 
     @cached_property
     def prediction(self) -> Result:
-        return subgroups.differential_prediction(self.grouped, self.reference, None)
+        return subgroups.differential_prediction(self.grouped, self.x, self.y, self.reference, None)
 
     def impact(self, cutoff: float | None, reference: Any) -> pd.DataFrame:
         """Return the impact ratios at a cut score, or of the actual selection."""
-        return subgroups.impact_ratios(
+        return impact.impact_ratios(
             self.setup,
             self.group,
             x=None if cutoff is None else self.x,
             cutoff=cutoff,
-            stage=None,
+            stage=self.setup.table.stages[0] if cutoff is None else None,
+            within=None,
             reference=reference,
             prob=self.prob,
         )
