@@ -1,18 +1,21 @@
-"""Table 1 of Tran and Aussem: importance-weighted SVMs on ten UCI data sets.
+"""Table 1 of Tran and Aussem: importance-weighted SVMs on ten whole UCI data sets.
 
 Run as ``python -m benchmarks.tran_uci FOLDER``, where each file's last column is its target.
 
-Each trial draws at most 600 rows and splits them in three: a pool, from which the training rows are
-selected, a reference sample of Xs, and a test set. Xs is the target and the input most correlated
-with it. The paper leaves out the split, the grid, and a, b and c; ours were fixed before any run.
+Each trial splits the rows in three: a pool, from which the training rows are selected, a reference
+sample of Xs, and a test set. Xs is the target and the input most correlated with it. The paper
+leaves several settings out. `SETTINGS` holds our first choice and changes one thing at a time, on
+the same splits.
 """
 
 import argparse
+import time
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from scipy import stats
 from scipy.special import expit
 from sklearn import config_context
@@ -22,14 +25,14 @@ from sklearn.svm import SVC, SVR
 from benchmarks.external_designs import OUTPUT, bare_weights
 from selbias import style
 from selbias.progress import progress
+from selbias.weighting import KMM
 
-# On standard scores, with x1 signed to correlate positively with y.
-A, B, C = 1.0, 1.0, 0.0
-MOST_ROWS = 600
 SHARES = (0.5, 0.25, 0.25)
 GAMMAS = (0.1, 0.3, 1.0, 3.0)  # over the number of features
 FOLDS = 5
-METHODS = ["no weighting", "KMM", "uLSIF", "true weights", "unbiased"]
+# A fit costs the square of the rows, and a large test set needs fewer trials.
+ROWS_FOR_ALL_TRIALS = 700
+METHODS = ["no weighting", "KMM", "uLSIF", "true weights"]
 PAPER = {
     "pima_diabetes": (0.338, 0.266, 0.332, 0.287, 0.258),
     "ionosphere": (0.069, 0.066, 0.067, 0.067, 0.065),
@@ -44,60 +47,103 @@ PAPER = {
 }
 
 
-def load(path):
-    """Return standardised inputs, the target, Xs, and each row's chance of selection."""
-    frame = pd.read_csv(path)
-    inputs, y = pd.get_dummies(frame.iloc[:, :-1], dtype=float), frame.iloc[:, -1]
-    inputs = inputs.loc[:, inputs.std() > 0]
-    inputs = (inputs - inputs.mean()) / inputs.std()
-    correlations = inputs.corrwith(y)
-    leading = correlations.abs().idxmax()
-    x1 = inputs[leading]
-    if y.nunique() == 2:
-        chance = np.where((x1 > 0) & (y == 1), 0.5, 1.0)
-    else:
-        y = (y - y.mean()) / y.std()
-        chance = expit(A * np.sign(correlations[leading]) * x1 + B * y + C).to_numpy()
-    return inputs.to_numpy(), y.to_numpy(), pd.DataFrame({"x1": x1, "y": y}), chance
+@dataclass(frozen=True)
+class Setting:
+    """What the paper leaves out. a and b act on standard scores, with x1 signed like y."""
+
+    a: float = 1.0
+    b: float = 1.0
+    cost: float = 1.0
+    weighted_tuning: bool = True
+    kmm_of_huang: bool = False
 
 
-def tuned_error(kernels, y, train, weights, test):
-    """Tune the kernel's width by weighted cross-validation; return the error on the test rows."""
-    model = (SVC if y.dtype.kind == "i" else SVR)(kernel="precomputed")
+FIRST = "first choice"
+SETTINGS = {
+    FIRST: Setting(),
+    "a = b = -1": Setting(a=-1, b=-1),
+    "a = b = 0.5": Setting(a=0.5, b=0.5),
+    "a = -1, b = 1": Setting(a=-1),
+    "SVM cost 10": Setting(cost=10),
+    "unweighted tuning": Setting(weighted_tuning=False),
+    "KMM of Huang et al.": Setting(kmm_of_huang=True),
+}
+
+
+class DataSet:
+    """Standardised inputs as kernels, the target, and Xs."""
+
+    def __init__(self, path):
+        frame = pd.read_csv(path)
+        inputs, y = pd.get_dummies(frame.iloc[:, :-1], dtype=float), frame.iloc[:, -1]
+        inputs = inputs.loc[:, inputs.std() > 0]
+        inputs = (inputs - inputs.mean()) / inputs.std()
+        correlations = inputs.corrwith(y)
+        leading = correlations.abs().idxmax()
+        self.binary, self.sign = y.nunique() == 2, np.sign(correlations[leading])
+        self.y = (y if self.binary else (y - y.mean()) / y.std()).to_numpy()
+        self.controls = pd.DataFrame({"x1": inputs[leading], "y": self.y})
+        points = inputs.to_numpy(np.float32)
+        self.kernels = [rbf_kernel(points, gamma=gamma / points.shape[1]) for gamma in GAMMAS]
+
+    def chance(self, setting):
+        x1 = self.controls["x1"].to_numpy()
+        if self.binary:
+            return np.where((x1 > 0) & (self.y == 1), 0.5, 1.0)
+        return expit(setting.a * self.sign * x1 + setting.b * self.y)
+
+
+def tuned_errors(data, train, weights, test, cost):
+    """Return the test error with the width tuned by weighted, and by plain, cross-validation."""
+    model = (SVC if data.binary else SVR)(kernel="precomputed", C=cost)
     # A row of weight zero has no say, and the solver mishandles it with a precomputed kernel.
     train, weights = train[weights > 0], weights[weights > 0] / weights.mean()
 
     def errors(kernel, kept, rows):
         fitted = train[kept]
-        model.fit(kernel[np.ix_(fitted, fitted)], y[fitted], sample_weight=weights[kept])
+        model.fit(kernel[fitted][:, fitted], data.y[fitted], sample_weight=weights[kept])
+        support = kernel[fitted[model.support_]][:, rows]
+        score = model.dual_coef_[0] @ support + model.intercept_
         # For a target of 0 and 1, the squared error is the error rate.
-        return (model.predict(kernel[np.ix_(rows, fitted)]) - y[rows]) ** 2
+        return ((score > 0 if data.binary else score) - data.y[rows]) ** 2
 
-    def held_out(kernel):
-        folds = (np.arange(len(train)) % FOLDS == fold for fold in range(FOLDS))
-        return sum(weights[out] @ errors(kernel, ~out, train[out]) for out in folds)
-
-    return errors(min(kernels, key=held_out), slice(None), test).mean()
+    held_out = np.empty((len(GAMMAS), len(train)))
+    for at, kernel in enumerate(data.kernels):
+        for fold in range(FOLDS):
+            out = np.arange(len(train)) % FOLDS == fold
+            held_out[at, out] = errors(kernel, ~out, train[out])
+    best = {True: (held_out @ weights).argmin(), False: held_out.sum(axis=1).argmin()}
+    found = {at: errors(data.kernels[at], slice(None), test).mean() for at in set(best.values())}
+    return {weighted: found[at] for weighted, at in best.items()}
 
 
 def trial(data, seed):
+    """Return the test error of each setting and method, on one split."""
     rng = np.random.default_rng(seed)
-    rows = rng.permutation(len(data[1]))[:MOST_ROWS]
-    inputs, y, controls, chance = (part.take(rows, axis=0) for part in data)
-    cuts = (np.cumsum(SHARES[:2]) * len(rows)).astype(int)
-    pool, reference, test = np.split(np.arange(len(rows)), cuts)
-    train = pool[rng.random(len(pool)) < chance[pool]]
-    sides = controls.iloc[train], controls.iloc[reference], ["x1", "y"]
-    fits = [
-        (train, np.ones(len(train))),
-        (train, bare_weights(*sides, "kmm")),
-        (train, bare_weights(*sides, "ulsif")),
-        (train, 1 / chance[train]),
-        (pool, np.ones(len(pool))),
-    ]
-    kernels = [rbf_kernel(inputs, gamma=gamma / inputs.shape[1]) for gamma in GAMMAS]
-    with config_context(assume_finite=True, skip_parameter_validation=True):
-        return [tuned_error(kernels, y, *fit, test) for fit in fits]
+    cuts = (np.cumsum(SHARES[:2]) * len(data.y)).astype(int)
+    pool, reference, test = np.split(rng.permutation(len(data.y)), cuts)
+    luck = rng.random(len(pool))
+
+    @cache
+    def fit(method, setting):
+        chance = data.chance(setting)
+        train = pool if method == "unbiased" else pool[luck < chance[pool]]
+        weights = 1 / chance[train] if method == "true weights" else np.ones(len(train))
+        if method in ("KMM", "uLSIF"):
+            huang = KMM(ridge=0, eps=1 - len(train) ** -0.5, standardize=False)
+            sides = data.controls.iloc[train], data.controls.iloc[reference], ["x1", "y"]
+            weights = bare_weights(*sides, huang if setting.kmm_of_huang else method.lower())
+        return tuned_errors(data, train, weights, test, setting.cost)
+
+    def error(method, setting):
+        # Settings that make no difference to a fit share it.
+        same = replace(setting, weighted_tuning=True)
+        same = replace(same, a=1.0, b=1.0) if data.binary else same
+        same = same if method == "KMM" else replace(same, kmm_of_huang=False)
+        return fit(method, same)[setting.weighted_tuning]
+
+    found = {(name, m): error(m, setting) for name, setting in SETTINGS.items() for m in METHODS}
+    return found | {(FIRST, "unbiased"): error("unbiased", Setting())}
 
 
 def compare_ranks(means):
@@ -137,30 +183,55 @@ def draw_ranks(ranks, critical, path):
     ax.figure.savefig(path, dpi=90)
 
 
+def share_significant(errors, critical, resamples=500):
+    """Resample the trials; return how often KMM's mean rank beats no weighting's by `critical`."""
+    rng = np.random.default_rng(0)
+    runs = [run.to_numpy() for _, run in errors.groupby("data")]
+    means = [run[rng.integers(len(run), size=(resamples, len(run)))].mean(axis=1) for run in runs]
+    ranks = stats.rankdata(means, axis=-1).mean(axis=0)
+    return np.mean(ranks[:, 0] - ranks[:, 1] > critical)
+
+
+def report(errors):
+    print("| data | trials | " + " | ".join(errors[FIRST]) + " |\n" + "|---" * 7 + "|")
+    for name, run in errors[FIRST].groupby("data", sort=False):
+        cells = zip(run.mean(), run.std(), PAPER[name], strict=True)
+        shown = (f"{m:.3f} ± {sd:.3f} ({paper:.3f}) |" for m, sd, paper in cells)
+        print(f"| {name} | {len(run)} |", *shown)
+    print("\n| setting | KMM wins | " + " | ".join(METHODS), end=" | ")
+    print("Friedman p | Nemenyi p | resamples | Wilcoxon p |\n" + "|---" * 10 + "|")
+    means = errors.groupby("data", sort=False).mean()
+    tables = {"the paper": pd.DataFrame(PAPER, [*METHODS, "unbiased"]).T[METHODS]}
+    for name, table in (tables | {name: means[name][METHODS] for name in SETTINGS}).items():
+        ranks, friedman, critical, pairs = compare_ranks(table)
+        gain = np.log(table["no weighting"] / table["KMM"])
+        share = share_significant(errors[name][METHODS], critical) if name in SETTINGS else np.nan
+        print(f"| {name} | {(gain > 0).sum()} |", *(f"{ranks[m]:.2f} |" for m in METHODS), end=" ")
+        print(f"{friedman:.3f} | {pairs.loc['KMM', 'no weighting']:.3f} | {share:.0%} |", end=" ")
+        print(f"{stats.wilcoxon(gain).pvalue:.3f} |")
+        if name == FIRST:
+            draw_ranks(ranks, critical, OUTPUT / "tran_ranks.png")
+    ratios = {name: means[name]["KMM"] / means[name]["no weighting"] for name in SETTINGS}
+    print(f"\nKMM's error over that of no weighting\n{pd.DataFrame(ratios).round(2).to_string()}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--trials", type=int, default=100)
-    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--trials", type=int, default=100, help="fewer on the large data sets")
     options = parser.parse_args()
     runs = {}
     for name in progress(PAPER, "Data sets"):
-        data = load(options.folder / f"{name}.csv")
-        trials = (delayed(trial)(data, seed) for seed in range(options.trials))
-        runs[name] = pd.DataFrame(Parallel(options.jobs)(trials), columns=METHODS)
+        data, start = DataSet(options.folder / f"{name}.csv"), time.process_time()
+        trials = int(np.ceil(options.trials * min(1, ROWS_FOR_ALL_TRIALS / len(data.y))))
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            runs[name] = pd.DataFrame([trial(data, seed) for seed in range(trials)])
+        print(f"{name}: {trials} trials in {time.process_time() - start:.1f} CPU s", flush=True)
     errors = pd.concat(runs, names=["data", "trial"])
+    errors.columns = pd.MultiIndex.from_tuples(errors.columns)
     OUTPUT.mkdir(exist_ok=True)
     errors.to_csv(OUTPUT / "tran_uci.csv")
-
-    print("| data | " + " | ".join(METHODS) + " |\n" + "|---" * 6 + "|")
-    for name, run in runs.items():
-        cells = zip(run.mean(), run.std(), PAPER[name], strict=True)
-        print(f"| {name} |", *(f"{m:.3f} ± {sd:.3f} ({paper:.3f}) |" for m, sd, paper in cells))
-    means = errors.groupby("data").mean().drop(columns="unbiased")
-    ranks, friedman, critical, pairs = compare_ranks(means)
-    print(f"\nMean ranks\n{ranks.to_string()}\n\nFriedman p = {friedman:.3g}")
-    print(f"Nemenyi critical difference {critical:.2f}; p-values\n{pairs.round(3).to_string()}")
-    draw_ranks(ranks, critical, OUTPUT / "tran_ranks.png")
+    report(errors)
 
 
 if __name__ == "__main__":
