@@ -1,4 +1,4 @@
-"""Cells as people type them, turned into numbers, dates, truth values or tidy labels."""
+"""Cells as people type them, turned into numbers, dates or truth values."""
 
 import logging
 import re
@@ -12,7 +12,7 @@ import pandas as pd
 
 from selbias.errors import DataError, listing
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "."]
+MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "."]
 _LONG_ID = r"\d{16,}"
 _CURRENCY = "[$€£¥₹]"
 _SPACES = "[ \u00a0\u202f\u2009'’]"
@@ -25,6 +25,8 @@ _TIMES = ("", " %H:%M", " %H:%M:%S", "T%H:%M:%S", " %H:%M:%S.%f")
 # Among more labels than this, two that differ only in case may well be two IDs.
 _MOST_RESPELT_LABELS = 100
 _MOST_NUMBERED_LABELS = 10
+# The options of a tick-all question, numbered from 1 to 29.
+_TICKS = r"[12]?[1-9]|[12]0"
 _OTHER_MARK = {".": ",", ",": "."}
 
 log = logging.getLogger("selbias")
@@ -51,7 +53,7 @@ class _TextColumn:
         self.series = series
         self.codes, distinct = pd.factorize(series)
         text = pd.Series(distinct).astype(str).str.strip().str.normalize("NFC")
-        absent = text.str.lower().isin(_MISSING)
+        absent = text.str.lower().isin(MISSING)
         # Among codes such as EU and APAC, NA is a place.
         if not absent.all() and text[~absent].str.fullmatch("[A-Z]{2,5}").all():
             absent &= (text != "NA") | text.isin(["YES", "NO", "TRUE", "FALSE"]).any()
@@ -62,18 +64,42 @@ class _TextColumn:
             cells = pd.Series(distinct, dtype=object)
             self.stored = cells[[type(cell) in (int, float) for cell in cells]].astype(float)
         typed = self.text.drop(self.stored.index).dropna()
+        # A few words among numbers stay as they are, for the schema to judge.
+        wordy = ~typed.str.contains(r"\d") & (typed != "None")
+        few = 2 * wordy.sum() < len(typed) + len(self.stored)
+        self.words = typed[wordy & few]
         self.typed, self.divisor = _without_units(
-            typed[typed != "None"], mixed=len(self.stored) > 0
+            typed[typed != "None"].drop(self.words.index), mixed=len(self.stored) > 0
         )
         self.marks = [m for m in _PATTERNS if self.typed.str.fullmatch(_PATTERNS[m]).all()]
         only_none = typed.eq("None").any() and self.typed.empty and self.stored.empty
         if only_none or (len(typed) and typed.str.fullmatch(_LONG_ID).all()):
             self.marks = []
+        self.may_be_ticks = (self.stored % 1 == 0).all() and _are_ticks(
+            typed.drop(self.words.index)
+        )
 
-    def read(self, likely: set[str], decimal: str | None) -> pd.Series:
+    def read(self, likely: set[str], decimal: str | None, usual: str | None) -> pd.Series:
         """Return the column's values, given the decimal marks that the rest of the file uses."""
-        values = self._numbers(self._mark(likely, decimal)) if self.marks else self._labels()
+        if not self.marks or (self.may_be_ticks and not self._has_decimals(likely, decimal, usual)):
+            values = self._labels()
+        else:
+            values = self._numbers(self._mark(likely, decimal))
+            if len(self.words):
+                digits = self.text.str.fullmatch(r"\d+")
+                spelt = values.map("{:.15g}".format, na_action="ignore")
+                values = spelt.mask(digits, self.text).fillna(self.words).astype(str)
         return pd.Series(values.array.take(self.codes, allow_fill=True), index=self.series.index)
+
+    def _has_decimals(self, likely: set[str], decimal: str | None, usual: str | None) -> bool:
+        """Tell 1,3 the number from 1,3 the two ticked boxes, by the file's decimal mark."""
+        if decimal or likely or usual is None:
+            return decimal == "," if decimal else "." not in likely
+        raise DataError(
+            f"column {self.series.name!r} could hold decimal commas or lists of ticked options. "
+            "Add decimal=',' for numbers, or decimal='.' for lists.",
+            self._example(self.typed.str.contains(",").idxmax()),
+        )
 
     def _mark(self, likely: set[str], decimal: str | None) -> str:
         marked = self.typed[self.typed.str.contains("[.,]")]
@@ -84,14 +110,16 @@ class _TextColumn:
         options = set(self.marks) if len(self.marks) == 1 else likely
         if decimal is None and len(options) == 1:
             return next(iter(options))
-        found = f"column {self.series.name!r} holds"
         if decimal is not None:
-            odd = marked[~marked.str.fullmatch(_PATTERNS[decimal])].iloc[0]
-            raise DataError(f"{found} {odd!r}, which is no number with {decimal!r} as its decimal.")
-        row = self._row(marked.index[0])
+            raise DataError(
+                f"column {self.series.name!r} has a cell that is no number with {decimal!r} as "
+                "its decimal mark.",
+                self._example(marked.str.fullmatch(_PATTERNS[decimal]).idxmin()),
+            )
         raise DataError(
-            f"{found} {marked.iloc[0]!r} in row {row}, where the mark could set off decimals or "
-            "thousands. Say which is the decimal mark, with decimal='.' or decimal=','."
+            f"in column {self.series.name!r} the mark could set off decimals or thousands. Say "
+            "which is the decimal mark, with decimal='.' or decimal=','.",
+            self._example(marked.index[0]),
         )
 
     def _numbers(self, mark: str) -> pd.Series:
@@ -110,7 +138,8 @@ class _TextColumn:
                 f"Column {self.series.name!r} was read as labels, since {known.iloc[0]!r} could "
                 "have its day or its month first. For dates, write them like 2024-01-31."
             )
-        self._refuse_strays(known)
+        if not self.may_be_ticks:
+            self._refuse_strays(known)
         return self._one_spelling(known)
 
     def _one_spelling(self, known: pd.Series) -> pd.Series:
@@ -134,14 +163,22 @@ class _TextColumn:
         fits = max((self.typed.str.fullmatch(p) for p in _PATTERNS.values()), key=np.sum)
         plain = pd.to_numeric(known, errors="coerce").notna().sum()
         if fits.sum() > max(_MOST_NUMBERED_LABELS, len(fits) / 2, plain):
-            odd = fits.idxmin()
             raise DataError(
-                f"column {self.series.name!r} mixes numbers with text, such as {known[odd]!r} in "
-                f"row {self._row(odd)}. Write all its numbers one way, or leave such cells empty."
+                f"column {self.series.name!r} mixes numbers with text. Write all its numbers one "
+                "way, or leave such cells empty.",
+                self._example(fits.idxmin()),
             )
 
-    def _row(self, code: int) -> int:
-        return self.series.index[np.argmax(self.codes == code)]
+    def _example(self, code: int) -> str:
+        return f"Row {self.series.index[np.argmax(self.codes == code)]} has {self.text[code]!r}."
+
+
+def _are_ticks(text: pd.Series) -> bool:
+    """Return whether every cell could list ticked options, none twice, and some list several."""
+    if not text.str.fullmatch(rf"({_TICKS})(, ?({_TICKS}))*").all():
+        return False
+    lists = [cell.replace(" ", "").split(",") for cell in text]
+    return any(len(one) > 1 for one in lists) and all(len({*one}) == len(one) for one in lists)
 
 
 def _as_dates(text: pd.Series) -> list[pd.Series]:
@@ -180,10 +217,13 @@ def read_cells(
         The mark to assume where nothing in the file shows it, if the format has a usual one.
     """
     texts = {at: _TextColumn(one) for at, one in enumerate(columns) if one.dtype.kind == "O"}
-    likely = {text.marks[0] for text in texts.values() if len(text.marks) == 1}
+    likely = {t.marks[0] for t in texts.values() if len(t.marks) == 1 and not t.may_be_ticks}
     if any(one.dtype.kind == "f" and (one % 1 > 0).any() for one in columns):
         likely.add(".")
     commas = any(text.typed.str.contains(",").any() for text in texts.values() if text.marks)
     if usual and not likely and not commas:
         likely.add(usual)
-    return [texts[at].read(likely, decimal) if at in texts else c for at, c in enumerate(columns)]
+    return [
+        texts[at].read(likely, decimal, usual) if at in texts else column
+        for at, column in enumerate(columns)
+    ]

@@ -5,20 +5,27 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import zip_longest
 from typing import Any
 
+from selbias.data.cells import MISSING
 from selbias.errors import DataError, listing
 
 # In order of preference: commas are the likeliest to stand inside a cell.
 _SEPARATORS = "\t;|,"
+_MOST_HEADER_ROWS = 5
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
 def tidy(name: Any) -> str:
-    """Return a header cell without stray spaces and line breaks."""
-    return " ".join(
-        unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").replace("\u200b", "").split()
-    )
+    """Return a header cell without stray spaces, line breaks and invisible characters."""
+    letters = unicodedata.normalize("NFC", str(name))
+    return " ".join("".join(c for c in letters if unicodedata.category(c) != "Cf").split())
+
+
+def is_number(cell: str) -> bool:
+    """Return whether a cell is written with digits and marks alone."""
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def _folded(name: Any) -> str:
@@ -63,15 +70,53 @@ def find_header(rows: Sequence[Sequence[Any]], names: Collection[str] = ()) -> i
     for at in below:
         # A table that was saved with its index has no name in its first cell.
         length = len(cells[header]) + (not tidy(rows[header][0]))
-        if len(cells[at]) <= length or any(map(_NUMBER.fullmatch, cells[at])):
+        if len(cells[at]) <= length or any(map(is_number, cells[at])):
             break
         header = at
-    if sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[header]) == len(cells[header]):
+    if all(map(is_number, cells[header])):
         raise DataError(
             f"row {header + 1} holds numbers where the names of the columns should be. "
             "Add a header row."
         )
     return header
+
+
+def find_body(rows: Sequence[Sequence[Any]], top: int) -> int:
+    """Return the position of the first row of data, past questions or units under the names.
+
+    Such a row has no number, and has words found nowhere below above columns of numbers. If it
+    has a word of its own for each of three or more such columns, it cannot be a person.
+    """
+    start = end = top + 1
+    while end < min(len(rows), top + _MOST_HEADER_ROWS) and not any(
+        is_number(tidy(cell)) for cell in rows[end] if tidy(cell) not in MISSING
+    ):
+        end += 1
+    if end == start:
+        return start
+    below = zip_longest(*([tidy(cell) for cell in row] for row in rows[end:]), fillvalue="")
+    columns = [[cell for cell in column if cell.lower() not in MISSING] for column in below]
+    numeric = [
+        at for at, cells in enumerate(columns) if 2 * sum(map(is_number, cells)) > len(cells)
+    ]
+    for number in range(top + 1, end):
+        row = dict(enumerate(map(tidy, rows[number])))
+        words = [row[at] for at in numeric if row.get(at, "").lower() not in MISSING]
+        words = [word for word in words if not any(word in columns[at] for at in numeric)]
+        words = [word for word in words if any(map(str.isalpha, word))]
+        if not any(row.values()) or row == dict(enumerate(map(tidy, rows[top]))):
+            continue
+        if len(set(words)) == len(numeric) > 2:
+            start = number + 1
+        elif len(words) > 1:
+            raise DataError(
+                "a row under the names has words where the rows below have numbers. If it is part "
+                f"of the header, add header_rows={end - top}; if it is a person, header_rows=1.",
+                f"Row {number + 1} has {listing(words, most=3)}.",
+            )
+        else:
+            break
+    return start
 
 
 def column_names(header: Sequence[Any], names: Collection[str] = ()) -> list[str]:

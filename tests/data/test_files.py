@@ -1,8 +1,11 @@
 import gzip
 import importlib.util
+import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -45,6 +48,8 @@ SAVED_AS = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": CLEAN.replace("\n", ",\n").replace("g,\n", "g\n"),
     "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "questions under the names": CLEAN.replace("g\n", "g\nNo.,Test,Where?,Hired?,Rating (1-5)\n"),
+    "a repeated header": CLEAN.replace("\n3,", "\nid,score,site,hired,rating\n3,"),
     "short rows": CLEAN.replace("0,\n", "0\n"),
     "minus sign": CLEAN.replace("-", "\u2212"),
     "currency": CLEAN.replace("3.25", "$3.25").replace("4.5", "$4.50"),
@@ -120,7 +125,7 @@ def test_long_ids_stay_apart(read):
 
 def test_an_ambiguous_mark_needs_the_option(read):
     text = "pay;age\n1,234;30\n987;41\n"
-    with pytest.raises(DataError, match=r"'pay' holds '1,234' in row 2.*decimal="):
+    with pytest.raises(DataError, match=r"'pay'.*decimal=.*Row 2 has '1,234'"):
         read(text)
     assert read(text, decimal=",")["pay"].tolist() == [1.234, 987]
     assert read(text, decimal=".")["pay"].tolist() == [1234, 987]
@@ -152,16 +157,17 @@ MANY = "a;b\n" + "".join(f"{n},5;1\n" for n in range(300))
         (CLEAN.replace("south", "south, east"), {}, "Expected 5 fields in line 3, saw 6"),
         (MANY + "1;2;3\n", {}, "Expected 2 fields in line 302"),
         (MANY + '"1;2\n3;4\n', {}, "unclosed quote"),
-        (MANY + "absent;1\n", {}, "'a' mixes numbers with text, such as 'absent' in row 302"),
-        (CLEAN + "Total,1208.25,,2,7.75\n", {}, "row 5 is a summary"),
+        (MANY + "2.5;1\n", {}, "'a' mixes numbers with text.*Row 302 has '2.5'"),
+        (CLEAN + "Total,1208.25,,2,7.75\n", {}, "is a summary.*Row 5"),
         ("Score,SCORE\n1,2\n", {"columns": ["score"]}, "could mean any of 'Score', 'SCORE'"),
-        (CLEAN, {"decimal": ","}, "'10.5', which is no number"),
+        (CLEAN, {"decimal": ","}, "no number with ','.*'10.5'"),
         (CLEAN, {"encoding": "klingon"}, "no encoding called"),
+        (CLEAN, {"header_rows": 0}, "whole number"),
         (CLEAN, {"separator": "::"}, "one character"),
         (CLEAN, {"name": "pool.xlsx"}, "not really a .xlsx file"),
         (CLEAN, {"name": "pool.parquet"}, "not really a .parquet file"),
         (CLEAN, {"name": "pool.sav"}, "not really a .sav file"),
-        (CLEAN, {"name": "pool.xls"}, "Save it as CSV"),
+        (CLEAN, {"name": "pool.rds"}, "Save it as CSV"),
         (CLEAN, {"name": "pool.csv.gz"}, "gzip"),
     ],
 )
@@ -196,26 +202,123 @@ def test_excel_with_a_title_text_numbers_and_other_sheets(tmp_path):
         read_table(path, sheet="data1")
 
 
-def test_parquet_keeps_a_named_index_as_a_column(tmp_path):
-    EXPECTED.set_index("id").to_parquet(tmp_path / "pool.parquet")
+@pytest.mark.parametrize("separator", [",", "\t"])
+@pytest.mark.parametrize(("opens", "closes"), [(0, 1), (3, 150), (250, 251), (250, 390)])
+def test_rows_between_stray_quotes_are_never_lost(read, separator, opens, closes):
+    notes = {opens: '"see notes', closes: "5'11\""}
+    rows = [["n", "note", "score"], *([str(n), notes.get(n, "ok"), "1.5"] for n in range(400))]
+    with pytest.raises(DataError, match=f"quote opens in line {opens + 2} .* line {closes + 2},"):
+        read("\n".join(map(separator.join, rows)))
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_a_cell_may_hold_line_breaks(read, place):
+    table = pd.DataFrame({"n": range(3), "score": 1.5})
+    table.insert(place, "note", ["ok", "late, tired, cross\nsaid so, twice, loudly\n2", "ok"])
+    pd.testing.assert_frame_equal(read(table.to_csv(index=False)), table)
+
+
+def test_ticked_options_are_no_decimals(read):
+    ticks = 'source,score\n1,10\n"1,3",11\n"12,2",9\n'
+    assert read(ticks + "2,9.5\n")["source"].tolist() == ["1", "1,3", "12,2", "2"]
+    assert read(ticks, decimal=".")["source"].tolist() == ["1", "1,3", "12,2"]
+    assert read(ticks, decimal=",")["source"].tolist() == [1, 1.3, 12.2]
+    assert read("rating;n\n1,5;1\n2,5;2\n")["rating"].tolist() == [1.5, 2.5]
+    with pytest.raises(DataError, match="'source' could hold decimal commas or lists") as caught:
+        read(ticks)
+    assert "1,3" not in caught.value.public
+
+
+def test_a_word_among_local_numbers_is_left_for_the_schema(read):
+    table = read("a;b\n1,25;1\nabsent;2\n1.200,5;3\n;4\n7;5\n")
+    assert table["a"].fillna("").tolist() == ["1.25", "absent", "1200.5", "", "7"]
+
+
+def test_rows_under_the_names_are_header_or_people_or_asked_about(read):
+    ids = ",".join(f'"{{""ImportId"":""QID{n}""}}"' for n in range(5))
+    export = CLEAN.replace("g\n", f"g\nNumber,Your score,Your site,Hired?,Your rating\n{ids}\n")
+    pd.testing.assert_frame_equal(read(export), EXPECTED)
+    units = CLEAN.replace("g\n", "g\n,points,,,stars\n")
+    with pytest.raises(DataError, match="header_rows=2"):
+        read(units)
+    pd.testing.assert_frame_equal(read(units, header_rows=2), EXPECTED)
+    assert len(read(units, header_rows=1)) == 4
+    assert len(read("name,a,b,c\nAnn,NA,,n/a\nBo,1,2,3\nCy,4,5,6\n")) == 3
+
+
+@pytest.mark.parametrize("name", ["merged.xls", "merged.ods"])
+def test_older_and_open_workbooks(name):
+    table = read_table(Path(__file__).parent / "saved" / name)
+    assert table["site"].tolist() == ["north", "north", "south"]
+    assert table["score"].tolist() == [10.5, -2.25, 12]
+    assert table["day"].dt.day.tolist() == [1, 2, 4]
+
+
+def test_merged_cells(tmp_path):
+    from openpyxl import Workbook
+
+    book, path = Workbook(), tmp_path / "pool.xlsx"
+    rows = [["site", "Scores"], [None, "test", "interview"], ["north", 1, 2], [None, 3, "#DIV/0!"]]
+    for row in [*rows, ["south", 5, 6], ["south", 7, 8]]:
+        book.active.append(row)
+    for span in ("A1:A2", "B1:C1", "A3:A4"):
+        book.active.merge_cells(span)
+    book.save(path)
+    sites = ["north", "north", "south", "south"]
+    expected = pd.DataFrame({"site": sites, "test": [1, 3, 5, 7], "interview": [2, np.nan, 6, 8]})
+    pd.testing.assert_frame_equal(read_table(path), expected)
+    assert read_table(path).attrs["selbias"]["text"] == ["site"]
+    book.active.merge_cells("B5:C5")
+    book.save(path)
+    with pytest.raises(DataError, match=r"merged across the columns 'test', 'interview'.*row 5"):
+        read_table(path)
+
+
+@pytest.mark.parametrize("drop", [True, False])
+def test_parquet_keeps_a_named_index_as_one_column(tmp_path, drop):
+    EXPECTED.set_index("id", drop=drop).to_parquet(tmp_path / "pool.parquet")
     pd.testing.assert_frame_equal(read_table(tmp_path / "pool.parquet"), EXPECTED)
 
 
-def test_spss_labels_and_declared_gaps(tmp_path):
-    import pyreadstat
-
+def test_spss_declarations_are_kept_even_through_parquet(tmp_path):
+    days = pd.to_datetime(["2024-01-01", "2024-02-01", None])
     pyreadstat.write_sav(
-        pd.DataFrame({"site": [1, 2, 3], "hired": [1, 2, 1], "rating": [1, -99, 3]}),
+        pd.DataFrame({"Site": [1, 2, 3], "rating": [1, -99, 3], "team": ["01", "", "1"]}).assign(
+            day=days.date
+        ),
         tmp_path / "pool.sav",
-        variable_value_labels={
-            "site": {1: "north", 2: "south", 3: "east"},
-            "hired": {1: "Yes", 2: "No"},
-            "rating": {1: "poor", 3: "good"},
-        },
-        missing_ranges={"rating": [-99]},
-        variable_measure={"site": "nominal", "rating": "ordinal"},
+        column_labels={"rating": "Overall rating"},
+        variable_value_labels={"Site": {1: "north", 2: "south", 3: "east"}},
+        missing_ranges={"rating": [{"lo": -100, "hi": -90}]},
+        variable_measure={"Site": "nominal", "rating": "ordinal"},
     )
-    table = read_table(tmp_path / "pool.sav")
-    assert table["site"].dtype == "category"
-    assert table["hired"].tolist() == ["Yes", "No", "Yes"]
+    table = read_table(tmp_path / "pool.sav", columns=["site"])
     np.testing.assert_array_equal(table["rating"], [1, np.nan, 3])
+    assert table["team"].isna().tolist() == [False, True, False]
+    assert table["day"].dtype.kind == "M"
+    assert table.attrs["selbias"] == {
+        "value_labels": {"site": {1: "north", 2: "south", 3: "east"}},
+        "measures": {"site": "nominal", "rating": "ordinal"},
+        "missing": {"rating": [-99]},
+        "labels": {"rating": "Overall rating"},
+        "text": ["team"],
+    }
+    json.dumps(table.attrs, allow_nan=False)
+    table.to_parquet(tmp_path / "pool.parquet")
+    assert read_table(tmp_path / "pool.parquet").attrs == table.attrs
+
+
+def test_stata_and_sas(tmp_path):
+    coded = EXPECTED.assign(grade=pd.Series([1, "a", 2], dtype=object))
+    pyreadstat.write_dta(
+        coded,
+        tmp_path / "pool.dta",
+        variable_value_labels={"grade": {1: "low", 2: "high", "a": "refused"}},
+        missing_user_values={"grade": ["a"]},
+    )
+    pyreadstat.write_xport(EXPECTED, tmp_path / "pool.xpt")
+    stata, sas = (read_table(tmp_path / name) for name in ("pool.dta", "pool.xpt"))
+    assert stata.attrs["selbias"]["value_labels"] == {"grade": {1: "low", 2: "high"}}
+    np.testing.assert_array_equal(stata.pop("grade").to_numpy(), [1, np.nan, 2], strict=True)
+    for table in (stata, sas):
+        pd.testing.assert_frame_equal(table, EXPECTED, check_dtype=False)
