@@ -13,6 +13,7 @@ import pandas as pd
 from selbias.errors import DataError, listing
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "."]
+MISSING += ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
 _LONG_ID = r"\d{16,}"
 _CURRENCY = "[$€£¥₹]"
 _SPACES = "[ \u00a0\u202f\u2009'’]"
@@ -27,6 +28,8 @@ _MOST_RESPELT_LABELS = 100
 _MOST_NUMBERED_LABELS = 10
 # The options of a tick-all question, numbered from 1 to 29.
 _TICKS = r"[12]?[1-9]|[12]0"
+# Full-width digits and signs, and the typographer's minus.
+_PLAIN_SIGNS = str.maketrans("０１２３４５６７８９．，％＋－−", "0123456789.,%+--")
 _OTHER_MARK = {".": ",", ",": "."}
 
 log = logging.getLogger("selbias")
@@ -63,7 +66,7 @@ class _TextColumn:
         if series.dtype == object:
             cells = pd.Series(distinct, dtype=object)
             self.stored = cells[[type(cell) in (int, float) for cell in cells]].astype(float)
-        typed = self.text.drop(self.stored.index).dropna()
+        typed = self.text.drop(self.stored.index).dropna().str.translate(_PLAIN_SIGNS)
         # A few words among numbers stay as they are, for the schema to judge.
         wordy = ~typed.str.contains(r"\d") & (typed != "None")
         few = 2 * wordy.sum() < len(typed) + len(self.stored)
@@ -193,7 +196,10 @@ def _as_dates(text: pd.Series) -> list[pd.Series]:
 
 def _without_units(text: pd.Series, *, mixed: bool) -> tuple[pd.Series, int]:
     """Strip a percent sign that every cell has, or the column's one currency sign."""
-    text = text.str.replace("\u2212", "-")
+    # Accountants put a negative number in brackets, or its sign last.
+    if not text.str.fullmatch(r"\(\d+\)|\d[-+]?").all():
+        text = text.str.replace(r"^\((.*\d.*)\)$", r"-\1", regex=True)
+        text = text.str.replace(r"^(.*\d)-$", r"-\1", regex=True)
     if not mixed and text.str.endswith("%").all():
         return text.str.removesuffix("%").str.strip(), 100 if len(text) else 1
     priced = text[text.str.contains(_CURRENCY)]

@@ -103,7 +103,7 @@ def find_body(rows: Sequence[Sequence[Any]], top: int) -> int:
         row = dict(enumerate(map(tidy, rows[number])))
         words = [row[at] for at in numeric if row.get(at, "").lower() not in MISSING]
         words = [word for word in words if not any(word in columns[at] for at in numeric)]
-        words = [word for word in words if any(map(str.isalpha, word))]
+        words = [word for word in words if not any(map(str.isdigit, word)) or _has_letters(word)]
         if not any(row.values()) or row == dict(enumerate(map(tidy, rows[top]))):
             continue
         if len(set(words)) == len(numeric) > 2:
@@ -117,6 +117,10 @@ def find_body(rows: Sequence[Sequence[Any]], top: int) -> int:
         else:
             break
     return start
+
+
+def _has_letters(cell: str) -> bool:
+    return any(map(str.isalpha, cell))
 
 
 def column_names(header: Sequence[Any], names: Collection[str] = ()) -> list[str]:

@@ -50,6 +50,10 @@ SAVED_AS = {
     "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
     "questions under the names": CLEAN.replace("g\n", "g\nNo.,Test,Where?,Hired?,Rating (1-5)\n"),
     "a repeated header": CLEAN.replace("\n3,", "\nid,score,site,hired,rating\n3,"),
+    "brackets": CLEAN.replace("-2.25", "(2.25)"),
+    "minus last": CLEAN.replace("-2.25", "2.25-"),
+    "full-width digits": CLEAN.replace("10.5", "１０．５"),
+    "a formula's error": CLEAN.replace("0,\n", "0,#DIV/0!\n"),
     "short rows": CLEAN.replace("0,\n", "0\n"),
     "minus sign": CLEAN.replace("-", "\u2212"),
     "currency": CLEAN.replace("3.25", "$3.25").replace("4.5", "$4.50"),
@@ -196,7 +200,10 @@ def test_excel_with_a_title_text_numbers_and_other_sheets(tmp_path):
         book.sheets["Data"]["A1"] = "Applicants"
     pd.testing.assert_frame_equal(read_table(path, columns=list(EXPECTED)), EXPECTED)
     pd.testing.assert_frame_equal(read_table(path, sheet="Data"), EXPECTED)
-    with pytest.raises(DataError, match="several sheets, 'Notes', 'Data'"):
+    pd.testing.assert_frame_equal(read_table(path), EXPECTED)
+    with pd.ExcelWriter(path, mode="a") as book:
+        typed.to_excel(book, sheet_name="Autumn")
+    with pytest.raises(DataError, match="several sheets, 'Data', 'Autumn'"):
         read_table(path)
     with pytest.raises(DataError, match="Did you mean 'Data'"):
         read_table(path, sheet="data1")

@@ -71,7 +71,10 @@ def _choose_sheet(book: Any, options: Options, **loading: bool) -> Any:
             sheet = book.get_sheet_by_name(about.name, **loading)
             if head := sheet.to_python(nrows=HEAD):
                 count = max(layout.count_named(row, options.columns) for row in head)
-                named[sheet] = count, about.visible == SheetVisibleEnum.Visible
+                # A sheet of notes has one column, or no numbers.
+                numbers = any(layout.is_number(str(cell)) for row in head for cell in row)
+                shown = about.visible == SheetVisibleEnum.Visible
+                named[sheet] = count, numbers and len(head[0]) > 1, shown
     if not named:
         raise DataError("it is empty.")
     best = [sheet for sheet, merit in named.items() if merit == max(named.values())]
