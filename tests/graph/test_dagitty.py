@@ -42,6 +42,8 @@ def test_pasted_text():
         ("a -> {b -> c}", "ab ac bc"),
         ("a -> b c -> d", "ab cd"),
         ("a -> b [beta=-.5]", "ab"),
+        ("digraph G { rankdir=LR; edge [color=red]; a -> b [dir=back] }", "ba"),
+        ("digraph { a -> subgraph s { rank=same; b c } }", "ab ac"),
         ("dag -> a-b", "daga-b"),
         ("{" * 3000 + "a" + "}" * 3000 + " -> b", "ab"),
     ],
@@ -63,6 +65,13 @@ def test_edges(text, edges):
         ("a, b -> c", "column 2"),
         ('a [pos="left"]', "two numbers"),
         ("a <-> a", "itself"),
+        ("digraph { U [style=dashed]; U -> y }", "'U' is drawn as if it were not measured"),
+        ('digraph { U [label="Unobserved Confounders"] }', "observed=no or observed=yes"),
+        ("digraph { node [observed=no]; U }", "for many at once"),
+        ("digraph { edge [dir=back]; a -> b }", "for many at once"),
+        ('digraph { subgraph cluster { label="latent"; U } }', "for many at once"),
+        ("digraph { a -> b [dir=none] }", "has no direction"),
+        ("digraph { a -> b [style=invis] }", "meaning open"),
     ],
 )
 def test_errors_say_where_and_why(text, message):
@@ -96,3 +105,22 @@ def test_fuzzed_text_raises_only_graph_errors():
             SelectionGraph(text).to_dagitty()
             survivors += 1
     assert 50 < survivors < 2900
+
+
+def test_dot_keeps_hidden_causes_hidden_and_its_own_words_out():
+    graph = SelectionGraph(
+        """digraph { node [shape=box]; graph [splines=true]
+        subgraph cluster_0 { label="Tests"; x [style=dashed, observed=yes] }
+        U [observed="no", style=dashed]; U -> y; U -> S; x -> y; x -> S; x -> z [dir=both] }""",
+        selection="S",
+    )
+    assert graph.latent == {"U", "U(x, z)"}
+    assert graph.measured == {"x", "y", "z"}
+    assert not graph.check(x="x", y="y")
+    assert list(parse("node [exposure]; node -> edge")) == ["node", "edge"]
+
+
+def test_the_order_of_hurdles_survives_dagittys_sorting():
+    graph = SelectionGraph("x -> {screened offered y}", selection=["screened", "offered"])
+    first, *lines, last = graph.to_dagitty().splitlines()
+    assert SelectionGraph("\n".join([first, *sorted(lines), last])).stages == graph.stages
