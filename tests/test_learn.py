@@ -3,8 +3,11 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn import config_context
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import AdaBoostRegressor, StackingRegressor, VotingRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -95,10 +98,89 @@ def test_mistakes_are_named(tables):
     with pytest.raises(sb.DataError, match=r"population has 'm'.*auxiliary"):
         ImportanceWeighted(Ridge(), population=reference).fit(X[["x"]], y)
     with pytest.raises(sb.DataError, match="one row for each"):
-        ImportanceWeighted(Ridge(), population=reference).fit(X.to_numpy(), y, auxiliary=X[:5])
+        ImportanceWeighted(Ridge(), population=reference).fit(X, y, auxiliary=np.ones((5, 1)))
     with pytest.raises(sb.DataError, match="takes no sample_weight"):
         ImportanceWeighted(KNeighborsRegressor(), population=reference).fit(X, y)
     with pytest.raises(sb.DataError, match="index of the weights"):
         ImportanceWeighted(Ridge()).fit(X, y, pd.Series(np.ones(len(y))))
     with pytest.warns(UserWarning, match="corrects nothing"):
         ImportanceWeighted(Ridge()).fit(X, y)
+
+
+def scaled():
+    return make_pipeline(StandardScaler(), LinearRegression())
+
+
+COMPOSITES = {
+    "vote": VotingRegressor([("a", LinearRegression()), ("b", scaled())]),
+    "stack": StackingRegressor([("a", scaled())], final_estimator=LinearRegression(), cv=3),
+    "stack under its default": StackingRegressor([("a", scaled())], cv=3),
+    "vote in a pipeline": make_pipeline(StandardScaler(), VotingRegressor([("a", Ridge())])),
+    "transformed target": TransformedTargetRegressor(scaled(), transformer=StandardScaler()),
+    "search": GridSearchCV(Ridge(), {"alpha": [0.1, 1]}, cv=2),
+}
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("kind", COMPOSITES)
+def test_weights_reach_every_member(tables, kind, routing):
+    sample, _ = tables
+    X, weights = sample[["x"]], 1 / expit(sample.y - 0.7 * sample.m)
+    with config_context(enable_metadata_routing=routing):
+        found = ImportanceWeighted(COMPOSITES[kind]).fit(X, sample.y, weights).predict(X)
+    direct = LinearRegression().fit(X, sample.y, weights).predict(X)
+    assert found == pytest.approx(direct, abs=0.03)
+
+
+def test_routing_brings_weights_to_the_fit_and_the_score(tables):
+    sample, _ = tables
+    X, y, weights = sample[["x"]], sample.y, np.exp(sample.m.to_numpy() / 2)
+    fold = np.arange(1000), np.arange(1000, 2000)
+    with config_context(enable_metadata_routing=True):
+        ImportanceWeighted(AdaBoostRegressor(n_estimators=2)).fit(X, y, weights)
+        found = cross_validate(
+            ImportanceWeighted(scaled()), X, y, cv=[fold], params={"sample_weight": weights}
+        )
+    train, test = ((X.iloc[rows], y.iloc[rows], weights[rows]) for rows in fold)
+    assert found["test_score"] == pytest.approx([LinearRegression().fit(*train).score(*test)])
+
+
+def test_any_callable_scores_under_the_weights(tables):
+    sample, _ = tables
+
+    def score(scoring):
+        rows = sample[["x"]], sample.y
+        return weighted_cross_val_score(Ridge(), *rows, weights=np.exp(-sample.y), scoring=scoring)
+
+    def weighted(model, X, y, sample_weight):
+        return -np.average(abs(model.predict(X) - y), weights=sample_weight)
+
+    expected = score("neg_mean_absolute_error")
+    assert score(weighted) == pytest.approx(expected)
+    assert score(lambda model, X, y: weighted(model, X, y, None)) == pytest.approx(expected, 1e-3)
+
+
+def test_a_score_matches_weights_to_rows_by_label(tables):
+    sample, _ = tables
+    X, y, weights = sample[["x"]].to_numpy(), sample.y, np.exp(sample.m)
+    model = ImportanceWeighted(Ridge()).fit(X, y, weights[::-1])
+    expected = Ridge().fit(X, y, weights).score(X, y, weights)
+    assert model.score(X, y, weights.sort_values()) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_the_last_step_of_a_pipeline_is_refused_unless_its_weights_are_sound(tables, output):
+    sample, reference = tables
+
+    def fit(**options):
+        scaler = StandardScaler().set_output(transform=output)
+        model = make_pipeline(scaler, ImportanceWeighted(Ridge(), **options))
+        return model.fit(sample[["m"]], sample.y)
+
+    for population in (None, reference, reference[["m"]].to_numpy()):
+        with pytest.raises(sb.DataError, match="Put the pipeline inside"):
+            fit(population=population)
+    weights = fit(population={"y": 0.0})[-1].weights_
+    assert np.average(sample.y, weights=weights) == pytest.approx(0, abs=1e-6)
+    with pytest.raises(sb.DataError, match=r"KNeighborsRegressor\.fit takes no"):
+        ImportanceWeighted(VotingRegressor([("a", KNeighborsRegressor())])).fit([[0]], [0], [1])

@@ -1,0 +1,142 @@
+"""Importance-weighted cross-validation, on scikit-learn's own search."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn import config_context
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import GridSearchCV, check_cv
+from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from selbias.learn.fitting import Weighted, aligned, require_weighable
+
+_RESAMPLED_ROWS = 20_000
+_PREFIX = "estimator__"
+
+
+def weighted_cross_val_score(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    weights: Any,
+    cv: Any = 5,
+    groups: Any = None,
+    scoring: Any = None,
+    n_jobs: int | None = None,
+) -> float:
+    """Estimate a model's score in the population, by weighting both the fits and the scores.
+
+    Parameters
+    ----------
+    estimator : scikit-learn estimator
+        Any model that takes ``sample_weight``, or a pipeline, vote or stack of such models.
+    X, y : array-like
+        The biased sample.
+    weights : array-like
+        One for each row, such as ``study.weights()``. A Series is matched to `X` by its index.
+    cv, groups, scoring, n_jobs
+        As for `sklearn.model_selection.cross_val_score`, with one scorer. One that takes no
+        ``sample_weight`` is given a systematic resample of the rows, in proportion to the weights.
+
+    Returns
+    -------
+    float
+        The mean score, each fold counting as much as its rows' weights.
+
+    Raises
+    ------
+    DataError
+        If the model takes no weights, or the weights do not fit the rows.
+
+    References
+    ----------
+    Sugiyama, Krauledat and Müller, "Covariate shift adaptation by importance weighted cross
+    validation".
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyRegressor
+    >>> from selbias.learn import weighted_cross_val_score
+    >>> X, y, weights = [[0], [1], [2], [3]], [0, 4, 2, 8], [3, 1, 1, 1]
+    >>> weighted_cross_val_score(
+    ...     DummyRegressor(), X, y, weights=weights, cv=2, scoring="neg_mean_squared_error"
+    ... )
+    -21.0
+    """
+    require_weighable(estimator)
+    options = {"cv": cv, "groups": groups, "scoring": scoring, "n_jobs": n_jobs}
+    results = search(estimator, {}, X, y, aligned(weights, X, y), **options)
+    return float(results["mean_test_score"][0])
+
+
+def search(
+    estimator: Any,
+    grid: Any,
+    X: Any,
+    y: Any,
+    weights: np.ndarray,
+    *,
+    cv: Any,
+    groups: Any,
+    scoring: Any,
+    n_jobs: int | None,
+) -> dict[str, Any]:
+    """Return the ``cv_results_`` of a grid search in which each fold counts as its weights do."""
+    splits = check_cv(cv, y, classifier=is_classifier(estimator)).split(*indexable(X, y, groups))
+    folds = [(train, test) for train, test in splits if weights[test].any()]
+    grids = [grid] if isinstance(grid, Mapping) else grid
+    searcher = GridSearchCV(
+        Weighted(estimator),
+        [{_PREFIX + name: values for name, values in one.items()} for one in grids],
+        scoring=_Scorer(None if scoring is None else check_scoring(estimator, scoring)),
+        cv=folds,
+        n_jobs=n_jobs,
+        refit=False,
+        error_score="raise",
+    )
+    with config_context(enable_metadata_routing=True):
+        found = searcher.fit(X, y, sample_weight=weights).cv_results_
+    scores = np.array([found[f"split{at}_test_score"] for at in range(len(folds))])
+    masses = [weights[test].sum() for _, test in folds]
+    mean = np.average(scores, axis=0, weights=masses)
+    return {name.replace(_PREFIX, "", 1): entry for name, entry in found.items()} | {
+        "params": [{k.removeprefix(_PREFIX): v for k, v in p.items()} for p in found["params"]],
+        "mean_test_score": mean,
+        "std_test_score": np.sqrt(np.average((scores - mean) ** 2, axis=0, weights=masses)),
+        "rank_test_score": rankdata(-np.nan_to_num(mean, nan=-np.inf), "min").astype(int),
+    }
+
+
+def weighted_score(model: Any, X: Any, y: Any, weights: Any, scorer: Any = None) -> float:
+    """Score a fitted model under weights, by `scorer` or else by its own measure."""
+    score = model.score if scorer is None else lambda *rows, **named: scorer(model, *rows, **named)
+    # A scorer of scikit-learn's takes weights if its metric does.
+    measure: Callable[..., Any] = getattr(scorer, "_score_func", scorer or model.score)
+    with config_context(enable_metadata_routing=False):
+        if weights is None:
+            return score(X, y)
+        if "sample_weight" in inspect.signature(measure).parameters:
+            return score(X, y, sample_weight=weights)
+        size = max(_RESAMPLED_ROWS, 4 * len(weights))
+        rows = np.searchsorted(np.cumsum(weights) / weights.sum(), (np.arange(size) + 0.5) / size)
+        return score(_safe_indexing(X, rows), _safe_indexing(y, rows))
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    scorer: Any
+
+    def __call__(self, fitted: Weighted, X: Any, y: Any, sample_weight: np.ndarray) -> float:
+        return weighted_score(fitted.estimator_, X, y, sample_weight, self.scorer)
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner="weighted scorer")
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
