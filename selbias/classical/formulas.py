@@ -117,21 +117,24 @@ def _bivariate_direct(s: Statistics) -> Solution:
 
 @dataclass(frozen=True)
 class Case:
-    """A formula, and the statistics beside r that it cannot do without."""
+    """A formula, the statistics beside r that it needs, and whether the observed X selects."""
 
     label: str
     formula: Callable[[Statistics], Solution]
     needs: tuple[str, ...]
+    direct: bool = False
 
 
 CASES = {
     "none": Case("The reliability correction", _none, ()),
     "i": Case("Case I", _case_i, ("u_x",)),
-    "ii": Case("Case II", _case_ii, ("u_x",)),
+    "ii": Case("Case II", _case_ii, ("u_x",), direct=True),
     "iii": Case("Case III", _case_iii, ("r_xz", "r_yz", "u_z")),
     "iv": Case("Case IV", _case_iv, ("u_x", "reliability_x")),
     "v": Case("Case V", _case_v, ("u_x", "u_y")),
-    "bivariate_direct": Case("The bivariate direct correction", _bivariate_direct, ("u_x", "u_y")),
+    "bivariate_direct": Case(
+        "The bivariate direct correction", _bivariate_direct, ("u_x", "u_y"), direct=True
+    ),
 }
 
 
@@ -150,9 +153,11 @@ def solve(case: Case, s: Statistics) -> Solution:
         population_y = to_population(s.reliability_y, observed.u_y)
         true_score = observed.r / np.sqrt(population_x * population_y)
         r = observed.r / np.sqrt(population_y) if s.operational else true_score
+    # Selection on the observed X narrows its errors too, so no SD ratio is too small for it.
+    lowest_x = population_x if case.direct else np.minimum(selected_x, population_x)
     beyond = "r beyond 1: the correlation is too high for these reliabilities and SD ratios"
     faults = observed.faults | {
-        no_true_variance("X"): np.minimum(selected_x, population_x) <= 0,
+        no_true_variance("X"): lowest_x <= 0,
         no_true_variance("Y"): population_y <= 0,
         beyond: np.abs(true_score) > 1 + ROUNDING,
     }

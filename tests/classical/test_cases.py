@@ -142,6 +142,14 @@ def test_case_iv_recovers_true_and_operational_validity(rho, r_xx, r_yy, u):
     assert operational == pytest.approx(rho * r_xx**0.5)
 
 
+@given(rho=loadings, r_xx=st.floats(0.5, 1), u=st.floats(0.1, 1))
+def test_case_ii_recovers_the_true_score_r_however_steep_the_cut(rho, r_xx, u):
+    observed = rho * r_xx**0.5
+    _, r = select(np.array([[1, observed], [observed, 1]]), 0, u)
+    found = classical.case_ii(r[0, 1], u_x=u, reliability_x=r_xx, reliability_x_in="population")
+    assert found == pytest.approx(rho)
+
+
 def test_numbers_give_floats_and_arrays_broadcast():
     assert type(classical.case_ii(0.3, u_x=0.6)) is float
     assert type(classical.true_score_u(0.8, reliability=0.9)) is float
