@@ -16,9 +16,9 @@ from .graph import gallery as gallery
 from .graph import load_graph as load_graph
 from .learn import ImportanceWeighted as ImportanceWeighted
 from .results.diagnostics import Diagnostics as Diagnostics
+from .results.loading import load_result as load_result
 from .results.result import Result as Result
 from .results.sensitivity import Sensitivity as Sensitivity
-from .results.storage import load_result as load_result
 from .study import Study as Study
 
 __version__: str

@@ -7,9 +7,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from selbias.cli.outputs import check_outputs, save_figure, writing
+from selbias.errors import DataError
 from selbias.examples import hiring_example
 from selbias.results.display import facts_text
-from selbias.results.writing import replacing
+from selbias.results.writing import destination, replacing
 from selbias.study import Study
 
 
@@ -17,6 +18,9 @@ def run(args: Namespace) -> int:
     """Check the graph, correct the correlation, and set it beside the truth."""
     picture = _unused_name() if args.plot is None else args.plot
     check_outputs({"--plot": picture, "--data": args.data})
+    for name in (picture, args.data):
+        if name and destination(name).exists():
+            raise DataError(f"{name} exists, and the demo replaces nothing. Choose another name.")
     example = hiring_example(n=args.n, seed=args.seed)
     print(
         f"{args.n:,} simulated applicants took a test and had an interview, and "

@@ -28,6 +28,10 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | None
         if flag in _ENDINGS and Path(name).suffix.lower() not in _ENDINGS[flag]:
             endings = " or ".join(_ENDINGS[flag])
             raise DataError(f"{flag} needs a name that ends in {endings}; got {name!r}.")
+        if flag == "--save":
+            from selbias.results.storage import require_free_or_result
+
+            require_free_or_result(name)
         taken[target] = f"the file of {flag}"
 
 

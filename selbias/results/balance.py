@@ -11,11 +11,12 @@ from scipy.special import ndtri
 from selbias.data.frames import Column
 from selbias.data.margins import Margin, read_margins
 from selbias.results.evidence import Evidence
+from selbias.results.privacy import tiny_cells
 
 _COLUMNS = [
     *("variable", "level", "role", "population", "selected", "weighted"),
     *("smd_before", "smd_after", "variance_ratio_before", "variance_ratio_after"),
-    *("ks_before", "ks_after", "imbalanced"),
+    *("ks_before", "ks_after", "imbalanced", "tiny"),
 ]
 # A gap counts only if it is both this large and beyond chance.
 LARGE_SMD = 0.1
@@ -73,6 +74,7 @@ def balance_table(evidence: Evidence, *, capped_on_purpose: bool) -> pd.DataFram
     """Compare each numeric variable and each level with the population.
 
     Where an outcome model makes up for the cap, ``imbalanced`` judges the uncapped weights.
+    ``tiny`` marks the rows that rest on so few people that plots and saved results pool them.
     """
     shown = [("control", column) for column in evidence.controls]
     shown += [("other", column) for column in evidence.others]
@@ -88,18 +90,30 @@ def balance_table(evidence: Evidence, *, capped_on_purpose: bool) -> pd.DataFram
     blocks = []
     if evidence.margins is not None:
         for margin in _margins(evidence):
-            blocks.append((margin.column.name, "control", _against_margin(margin, masses)))
+            block = _against_margin(margin, masses) | {"tiny": _tiny(margin.column, slice(None))}
+            blocks.append((margin.column.name, "control", block))
     else:
         for role, column in shown:
             known = evidence.controls if role == "other" else ()
-            blocks.append((column.name, role, _against_rows(column, masses, alpha, known)))
+            if block := _against_rows(column, masses, alpha, known):
+                block["tiny"] = _tiny(column, evidence.selected, evidence.target > 0)
+                blocks.append((column.name, role, block))
     tables = [
         pd.DataFrame({"variable": name, "role": role, **block}, range(np.size(block["level"])))
         for name, role, block in blocks
-        if block
     ]
     table = pd.concat(tables) if tables else pd.DataFrame()
     return table.reindex(columns=_COLUMNS).set_index(["variable", "level"])
+
+
+def _tiny(column: Column, *groups: np.ndarray | slice) -> Any:
+    """Mark the tiny levels; or say whether a number's mean rests on the few rows that differ."""
+    known = ~column.missing
+    if column.levels is None:
+        unusual = known & (column.values != np.median(column.values[known][:_EXACT_ROWS]))
+        return tiny_cells(*(unusual[g].sum(keepdims=True) for g in groups)).item()
+    size = len(column.levels)
+    return tiny_cells(*(np.bincount(column.values[g][known[g]], minlength=size) for g in groups))
 
 
 def _against_rows(

@@ -1,4 +1,7 @@
-"""Small tables that stand in for the rows in plots, so that plots outlive the data."""
+"""Small tables that stand in for the rows in plots, so that plots outlive the data.
+
+None holds a single person's value: axes stop short of the extremes, and tiny cells are pooled.
+"""
 
 from collections.abc import Callable
 
@@ -7,12 +10,12 @@ import pandas as pd
 
 from selbias.data.frames import Column
 from selbias.results.evidence import Evidence
+from selbias.results.privacy import RARE, SMALLEST_CELL, tiny_cells
 
 _BINS = 30
 _BANDS, _SMALLEST_BAND = 10, 10
 _LINE_POINTS = 41
-# Axes stop short of the extremes, which are single people.
-_RANGE = (0.002, 0.998)
+_TAIL = 0.002
 
 
 def overlap_profile(evidence: Evidence, balance: Callable[[], pd.DataFrame]) -> pd.DataFrame | None:
@@ -20,20 +23,47 @@ def overlap_profile(evidence: Evidence, balance: Callable[[], pd.DataFrame]) -> 
     column = _overlap_axis(evidence, balance) if evidence.target.any() else None
     if column is None:
         return None
-    known = ~column.missing
-    if column.levels is None:
-        edges = _edges(*np.quantile(column.values[known], _RANGE))
-        codes, index = np.searchsorted(edges[1:-1], column.values), _centres(edges)
-    else:
-        codes, index = np.maximum(column.values, 0), pd.Index(list(map(str, column.levels)))
-    chosen, kept = codes[evidence.selected], known[evidence.selected]
-    masses = {
-        "population": np.bincount(codes, evidence.target * known, len(index)),
-        "selected": np.bincount(chosen, evidence.design_weights * kept, len(index)),
-        "weighted": np.bincount(chosen, evidence.weights * kept, len(index)),
+    counted = ~column.missing & (evidence.target > 0)
+    kept = ~column.missing[evidence.selected]
+    everyone, chosen = column.values[counted], column.values[evidence.selected][kept]
+    sides = {
+        "population": (everyone, evidence.target[counted]),
+        "selected": (chosen, evidence.design_weights[kept]),
+        "weighted": (chosen, evidence.weights[kept]),
     }
-    table = pd.DataFrame(masses, index=index.rename(column.name))
-    return table / table.sum()
+    if column.levels is None:
+        edges = _edges(*_inner_range(column.values[~column.missing]))
+        masses = {name: _histogram(*side, edges) for name, side in sides.items()}
+        table = pd.DataFrame(masses, index=_centres(edges))
+    else:
+        size = len(column.levels)
+        tiny = tiny_cells(*(np.bincount(codes, minlength=size) for codes in (everyone, chosen)))
+        table = pd.DataFrame({name: np.bincount(*side, size) for name, side in sides.items()})
+        table = table.groupby(np.where(tiny, RARE, list(map(str, column.levels))), sort=False).sum()
+    return (table / table.sum()).rename_axis(column.name)
+
+
+def _inner_range(values: np.ndarray) -> tuple[float, float]:
+    """Return the means of the few values that lie just inside each tail."""
+    tail = max(1, min(max(SMALLEST_CELL, int(_TAIL * len(values))), len(values) // 4))
+    ordered = np.sort(values)
+    return ordered[tail : 2 * tail].mean(), ordered[-2 * tail : -tail].mean()
+
+
+def _histogram(values: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Sum the weights in bins. Thin tails move inwards, and other thin bins share with the next."""
+    masses = np.zeros(_BINS)
+    if not len(values):
+        return masses
+    bins = np.searchsorted(edges[1:-1], np.clip(values, *_inner_range(values)))
+    counts, sums = np.bincount(bins), np.bincount(bins, weights)
+    start = bins.min()
+    for stop in range(start + 1, len(counts) + 1):
+        rest = counts[stop:].sum()
+        if not rest or min(counts[start:stop].sum(), rest) >= SMALLEST_CELL:
+            masses[start:stop] = sums[start:stop].mean()
+            start = stop
+    return masses
 
 
 def _overlap_axis(evidence: Evidence, balance: Callable[[], pd.DataFrame]) -> Column | None:
@@ -66,7 +96,7 @@ def fit_line(evidence: Evidence) -> pd.DataFrame | None:
     x, y = evidence.points.to_numpy(float).T
     everyone = (c for c in (*evidence.controls, *evidence.others) if c.levels is None)
     span = next((column.values for column in everyone if column.name == name), x)
-    low, high = np.nanquantile(span, _RANGE)
+    low, high = _inner_range(span[~np.isnan(span)])
     grid = np.linspace(low, high, _LINE_POINTS)
     heights = evidence.line[:, :1] + evidence.line[:, 1:] * grid
     lower, corrected, upper = np.quantile(heights, [0.025, 0.5, 0.975], axis=0)

@@ -1,15 +1,16 @@
-"""Results in netCDF files.
+"""Saving results in netCDF files.
 
 The file is the result's ArviZ DataTree with one more group, ``selbias``. That group's ``result``
 attribute describes the result in JSON, and points to its variables for arrays and to its
-children for samplers' traces. Loading builds only the types listed here, and runs no code.
+children for samplers' traces.
 """
 
 import datetime
 import json
 from collections.abc import Mapping
+from dataclasses import is_dataclass
+from mmap import ACCESS_READ, mmap
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,61 +18,42 @@ import pandas as pd
 import xarray as xr
 
 from selbias.errors import DataError
-from selbias.results.diagnostics import Diagnostics
-from selbias.results.result import Method, Result
-from selbias.results.writing import replacing
-from selbias.weighting.calibration import Calibration
-from selbias.weighting.sampler_health import SamplerHealth
+from selbias.results.privacy import public_figures, without_rows
+from selbias.results.writing import destination, replacing
 
 FORMAT_VERSION = 1
-_GROUP, _VERSION = "selbias", "selbias_format_version"
-_RECORDS = {
-    kind.__name__: kind for kind in (Result, Method, Diagnostics, SamplerHealth, Calibration)
-}
+GROUP, VERSION = "selbias", "selbias_format_version"
+_HDF5 = b"\x89HDF"
 
 
-def save_result(result: Result, path: str | PathLike[str]) -> None:
-    """Write `result` to `path`, whole or not at all."""
-    tree = _storable(result.idata)
-    packer = _Packer(own_trace=result.__getstate__()["trace"])
+def save_result(result: Any, path: str | PathLike[str], *, rows: bool = False) -> None:
+    """Write `result` to `path`, whole or not at all, and with what is about individuals if `rows`."""
+    require_free_or_result(path)
+    packer = _Packer(own_trace=result.__getstate__()["trace"], rows=rows)
+    tree = packer.storable(result.idata)
     description = json.dumps(packer.pack(result))
-    tree[_GROUP] = xr.DataTree(
+    tree[GROUP] = xr.DataTree(
         xr.Dataset(packer.arrays, attrs={"result": description}), children=packer.traces
     )
-    tree.attrs[_VERSION] = FORMAT_VERSION
+    tree.attrs[VERSION] = FORMAT_VERSION
+    # HDF5 can crash the interpreter when a disk fills under it, so Python does the writing. So can
+    # collecting a traceback that holds xarray's view of its buffer, hence the copy.
+    content = bytes(tree.to_netcdf(engine="h5netcdf"))
     with replacing(path) as draft:
-        # HDF5 can crash the interpreter when a disk fills under it, so Python does the writing.
-        draft.write_bytes(tree.to_netcdf(engine="h5netcdf"))
+        draft.write_bytes(content)
 
 
-def load_result(path: str | PathLike[str]) -> Result:
-    """Read a result that `Result.save` wrote, with its parts and diagnostics.
-
-    Parameters
-    ----------
-    path : str or path
-        A netCDF file.
-    """
-    name = repr(str(path))
-    if not Path(path).expanduser().is_file():
-        raise DataError(f"There is no file {name}.")
-    try:
-        with xr.open_datatree(Path(path).expanduser(), engine="h5netcdf") as opened:
-            tree = opened.load()
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
-        raise DataError(f"{name} is damaged, or is not a netCDF file ({error}).") from error
-    version = tree.attrs.pop(_VERSION, None)
-    if version is None:
-        raise DataError(f"{name} was not written by Result.save. Try arviz.from_netcdf.")
-    if version != FORMAT_VERSION:
-        raise DataError(
-            f"{name} is in format {version}, and this selbias reads format {FORMAT_VERSION}. "
-            "Upgrade selbias to load it."
-        )
-    try:
-        return _unpack(json.loads(tree[_GROUP].attrs["result"]), tree)
-    except (KeyError, TypeError, ValueError) as error:
-        raise DataError(f"{name} is damaged: its record of the result is incomplete.") from error
+def require_free_or_result(path: str | PathLike[str]) -> None:
+    """Refuse a path that holds anything but an earlier saved result."""
+    target = destination(path)
+    if not target.exists() or not target.stat().st_size:
+        return
+    with target.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+        if content[:4] != _HDF5 or content.find(VERSION.encode()) < 0:
+            raise DataError(
+                f"{str(path)!r} exists and is not a saved result, so it was left alone. Choose "
+                "another name, such as 'result.nc', or delete that file first."
+            )
 
 
 def _storable(tree: xr.DataTree) -> xr.DataTree:
@@ -90,10 +72,13 @@ def _storable(tree: xr.DataTree) -> xr.DataTree:
 class _Packer:
     """Describes values as JSON: plain ones as they are, and others as ``[type, *contents]``."""
 
-    def __init__(self, own_trace: xr.DataTree | None) -> None:
-        self.own_trace = own_trace
+    def __init__(self, own_trace: xr.DataTree | None, rows: bool) -> None:
+        self.own_trace, self.rows = own_trace, rows
         self.arrays: dict[str, xr.Variable] = {}
         self.traces: dict[str, xr.DataTree] = {}
+
+    def storable(self, trace: xr.DataTree) -> xr.DataTree:
+        return _storable(trace if self.rows else without_rows(trace))
 
     def pack(self, value: Any) -> Any:
         match value:
@@ -101,8 +86,11 @@ class _Packer:
                 return value.item()
             case None | bool() | int() | float() | str():
                 return value
-            case _ if type(value) in _RECORDS.values():
-                return ["record", type(value).__name__, self.pack(value.__getstate__())]
+            case _ if _is_record(value):
+                state = value._asdict() if isinstance(value, tuple) else value.__getstate__()
+                if "_measured" in state and not self.rows:
+                    state = state | {"_measured": public_figures(state["_measured"])}
+                return ["record", type(value).__name__, self.pack(state)]
             case np.ndarray():
                 name = f"array{len(self.arrays)}"
                 self.arrays[name] = xr.Variable([f"{name}_{i}" for i in range(value.ndim)], value)
@@ -111,10 +99,15 @@ class _Packer:
                 return ["trace", None]
             case xr.DataTree():
                 name = f"trace{len(self.traces)}"
-                self.traces[name] = _storable(value)
+                self.traces[name] = self.storable(value)
                 return ["trace", name]
         kind, *contents = _contents(value)
         return [kind, *map(self.pack, contents)]
+
+
+def _is_record(value: Any) -> bool:
+    ours = type(value).__module__.startswith("selbias.")
+    return ours and (is_dataclass(value) or isinstance(value, tuple))
 
 
 def _contents(value: Any) -> tuple[Any, ...]:
@@ -151,46 +144,3 @@ def _contents(value: Any) -> tuple[Any, ...]:
         case datetime.timedelta():
             return "duration", str(pd.Timedelta(value))
     return "text", str(value)
-
-
-_BUILDERS: dict[str, Any] = {
-    "dict": lambda *items: dict(items),
-    "tuple": lambda *items: items,
-    "frame": lambda index, columns: pd.DataFrame(columns).set_axis(index),
-    "series": lambda index, values, name: pd.Series(values, index=index, name=name),
-    "multi": lambda names, *levels: pd.MultiIndex.from_arrays(levels, names=names),
-    "categories": lambda codes, levels, ordered, name: pd.CategoricalIndex(
-        pd.Categorical.from_codes(codes, levels, ordered), name=name
-    ),
-    "index": lambda values, dtype, name: pd.Index(
-        list(values), dtype=dtype, name=name, tupleize_cols=False
-    ),
-    "interval": pd.Interval,
-    "period": pd.Period,
-    "missing": lambda: pd.NA,
-    "time": pd.Timestamp,
-    "date": datetime.date.fromisoformat,
-    "duration": pd.Timedelta,
-    "text": str,
-}
-
-
-def _unpack(packed: Any, tree: xr.DataTree) -> Any:
-    match packed:
-        case ["array", name]:
-            return tree[_GROUP][name].to_numpy()
-        case ["trace", None]:
-            return tree.drop_nodes(_GROUP)
-        case ["trace", name]:
-            return xr.DataTree.from_dict(
-                tree.children[_GROUP].children[name].to_dict(relative=True)
-            )
-        case ["record", "Diagnostics", state]:
-            checks = Diagnostics()
-            vars(checks).update(_unpack(state, tree))
-            return checks
-        case ["record", name, state]:
-            return _RECORDS[name](**_unpack(state, tree))
-        case [kind, *contents]:
-            return _BUILDERS[kind](*(_unpack(part, tree) for part in contents))
-    return packed

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from selbias.examples import hiring_example
-from selbias.results.storage import load_result
+from selbias.results.loading import load_result
 from selbias.study import Study
 
 POOL = hiring_example(n=800, seed=3).data

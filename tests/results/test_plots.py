@@ -39,11 +39,11 @@ def test_the_fit_has_the_least_squares_line_and_can_hide_individuals(make_result
 
 def test_balance_shows_the_largest_gaps_of_many_levels(make_result, make_evidence):
     evidence = make_evidence()
-    many = Column("team", np.arange(3000) % 2000, tuple(range(2000)))
+    many = Column("team", np.arange(3000) % 60, tuple(range(60)))
     checks = diagnose(make_evidence(controls=(many, evidence.controls[0])))
     ax = make_result(diagnostics=checks).plot("balance")
     assert ax.get_yticklabels()[0].get_text() == "a"
-    assert "20 of 2,002" in ax.get_xlabel()
+    assert "20 of 62" in ax.get_xlabel()
 
 
 def test_overlap_without_log_odds_uses_the_least_balanced_variable(make_result, make_evidence):

@@ -1,5 +1,8 @@
 import datetime
+import json
 import pathlib
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -7,10 +10,15 @@ import pytest
 import xarray as xr
 
 from selbias.errors import DataError
+from selbias.results.concerns import Concern
 from selbias.results.diagnostics import Diagnostics
-from selbias.results.storage import load_result
+from selbias.results.loading import load_result
+from selbias.results.plots import overview
+from selbias.results.storage import save_result
 from selbias.weighting.sampler_health import SamplerHealth
 
+STORED = pathlib.Path(__file__).parent / "format-1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
 INDEXES = {
     "text": pd.Index(["Intercept", "C(site)[T.Zürich/2]"], name="term"),
     "groups": pd.MultiIndex.from_product(
@@ -42,7 +50,7 @@ def test_labels_come_back_as_they_were(make_result, path, kind):
 
 def test_parts_diagnostics_and_plots_come_back(make_result, path):
     result = make_result(parts={"contrasts": make_result(INDEXES["text"])}, notes=("A note.",))
-    result.save(path)
+    save_result(result, path, rows=True)
     loaded = load_result(path)
     assert (loaded.to_dict(), loaded.method) == (result.to_dict(), result.method)
     assert repr(loaded.contrasts.diagnostics) == repr(result.contrasts.diagnostics)
@@ -83,7 +91,7 @@ def test_a_samplers_trace_comes_back(make_result, path):
     [(OSError(28, "No space"), DataError), (KeyboardInterrupt(), KeyboardInterrupt)],
 )
 def test_a_failed_write_leaves_the_old_file(make_result, path, monkeypatch, failure, raised):
-    path.write_text("precious")
+    make_result(notes=("precious",)).save(path)
 
     def write_half(self, content):
         self.write_text("half")
@@ -92,7 +100,82 @@ def test_a_failed_write_leaves_the_old_file(make_result, path, monkeypatch, fail
     monkeypatch.setattr(pathlib.Path, "write_bytes", write_half)
     with pytest.raises(raised):
         make_result().save(path)
-    assert [(file, file.read_text()) for file in path.parent.iterdir()] == [(path, "precious")]
+    assert [load_result(file).notes for file in path.parent.iterdir()] == [("precious",)]
+
+
+def test_a_failed_write_does_not_crash_the_interpreter(tmp_path):
+    script = f"""if True:
+        import gc, pathlib, selbias as sb
+        def full(self, content):
+            raise OSError(28, "No space")
+        def save():
+            try:
+                sb.load_result({str(STORED / "margins.nc")!r}).save("r.nc")
+            except sb.DataError as error:
+                kept = error
+        pathlib.Path.write_bytes = full
+        save()
+        gc.collect()"""
+    script = f"import sys; sys.path[:0] = {sys.path!r}\n{script}"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_only_a_saved_result_is_replaced(make_result, path):
+    trace = bytes(make_result().idata.to_netcdf(engine="h5netcdf"))
+    for content in (b"score,hired\n1,0\n", trace):
+        path.write_bytes(content)
+        with pytest.raises(DataError, match="not a saved result"):
+            make_result().save(path)
+        assert path.read_bytes() == content
+
+
+def test_loading_gives_the_newest_contents(make_result, path):
+    make_result(estimate=1.0).save(path)
+    with xr.open_datatree(path, engine="h5netcdf"):
+        make_result(estimate=2.0).save(path)
+        assert load_result(path).estimate == 2
+
+
+def test_concerns_of_the_question_come_back(make_result, path):
+    checks = Diagnostics(extra=(Concern("prior", "The prior and the data disagree.", True),))
+    make_result(diagnostics=checks).save(path)
+    assert load_result(path).diagnostics.concerns == checks.concerns
+
+
+def test_a_trace_keeps_its_data_only_if_asked(make_result, path):
+    draws = ("chain", "draw"), make_result().draws
+    by_row = ("chain", "draw", "person"), np.ones((4, 500, 2))
+    people = {"person": ["Ann", "Bo"]}
+    trace = xr.DataTree.from_dict(
+        {
+            "posterior": xr.Dataset({"r": draws, "ability": by_row}, people),
+            "log_likelihood": xr.Dataset({"y": by_row}, people),
+            "observed_data": xr.Dataset({"y": ("person", [3.0, 4.0])}, people),
+        }
+    )
+    result = make_result(trace=trace, parts={"p": make_result(trace=trace.copy())})
+    result.save(path)
+    for kept in (load_result(path).idata, load_result(path).p.idata):
+        assert kept.equals(xr.DataTree.from_dict({"posterior": xr.Dataset({"r": draws})}))
+    save_result(result, path, rows=True)
+    assert load_result(path).idata.equals(trace)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_results_of_format_1_load_whole(name, path):
+    stored = load_result(STORED / f"{name}.nc")
+    stored.save(path)
+    for result in (stored, load_result(path)):
+        found = result.summary()[["estimate", "lower", "upper"]]
+        np.testing.assert_allclose(found, EXPECTED[name]["summary"], rtol=1e-12)
+        assert sorted(result.parts) == EXPECTED[name]["parts"]
+        assert result.diagnostics.status == EXPECTED[name]["status"]
+        assert list(result.plots) == EXPECTED[name]["plots"]
+        assert list(result.notes) == EXPECTED[name]["notes"]
+        assert result.title in repr(result)
+        json.dumps(result.to_dict(), allow_nan=False)
+    assert len(overview(stored).axes) == len(stored.plots)
 
 
 def test_saving_keeps_a_link_and_the_permissions(make_result, path):

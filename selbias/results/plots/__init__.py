@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from selbias.errors import DataError, listing, suggestion
 from selbias.results.plots import estimate, weighting
+from selbias.results.plots.estimate import Plottable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from selbias.results.result import Result
 
 
 class _Plot(NamedTuple):
@@ -30,12 +29,12 @@ _PLOTS = {
 }
 
 
-def available(result: "Result") -> tuple[str, ...]:
+def available(result: Plottable) -> tuple[str, ...]:
     """Return the kinds of plot that `result` has the figures for."""
     return tuple(kind for kind, plot in _PLOTS.items() if _can_draw(result, plot))
 
 
-def draw(result: "Result", kind: str, ax: "Axes | None", options: dict[str, Any]) -> "Axes":
+def draw(result: Plottable, kind: str, ax: "Axes | None", options: dict[str, Any]) -> "Axes":
     """Draw one kind of plot, or say why there is none."""
     if kind not in _PLOTS:
         raise DataError(f"There is no plot called {kind!r}. {suggestion(kind, _PLOTS)}")
@@ -50,7 +49,7 @@ def draw(result: "Result", kind: str, ax: "Axes | None", options: dict[str, Any]
     return plot.draw(result, ax, **options)
 
 
-def overview(result: "Result", prob: float = 0.95) -> "Figure":
+def overview(result: Plottable, prob: float = 0.95) -> "Figure":
     """Return every plot that `result` has, on one figure that pyplot does not manage."""
     from matplotlib.figure import Figure
 
@@ -63,7 +62,7 @@ def overview(result: "Result", prob: float = 0.95) -> "Figure":
     return figure
 
 
-def _can_draw(result: "Result", plot: _Plot) -> bool:
+def _can_draw(result: Plottable, plot: _Plot) -> bool:
     if not plot.source:
         return True
     source = getattr(result.diagnostics, plot.source, None)

@@ -1,6 +1,6 @@
 """Plots of what was estimated: the posterior, and the corrected line over the data."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,26 @@ from selbias.results import wording
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from selbias.results.result import Result
-
 _MOST_TERMS = 40
 _MOST_POINTS = 2_000
 
 
+class Plottable(Protocol):
+    """What the plots read of a result."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def title(self) -> str: ...
+    @property
+    def draws(self) -> np.ndarray: ...
+    @property
+    def diagnostics(self) -> Any: ...
+    def summary(self, prob: float = ...) -> pd.DataFrame: ...
+
+
 def posterior(
-    result: "Result", ax: "Axes | None", *, prob: float = 0.95, truth: Any = None
+    result: Plottable, ax: "Axes | None", *, prob: float = 0.95, truth: Any = None
 ) -> "Axes":
     """Draw one quantity's density, or each term's interval, beside the uncorrected value."""
     table = result.summary(prob)
@@ -75,7 +87,7 @@ def _intervals(ax: "Axes", table: pd.DataFrame, prob: float) -> None:
     label_rows(ax, wording.labels(table.index))
 
 
-def fit(result: "Result", ax: "Axes | None", *, points: bool = True) -> "Axes":
+def fit(result: Plottable, ax: "Axes | None", *, points: bool = True) -> "Axes":
     """Draw the corrected and uncorrected lines over the selected rows, sized by their weights.
 
     A result that was pickled or saved has no rows, and shows the means of bands instead.

@@ -6,18 +6,17 @@ import numpy as np
 
 from selbias import style
 from selbias.results.balance import LARGE_SMD
-from selbias.results.plots.estimate import finish, headroom, label_rows
+from selbias.results.plots.estimate import Plottable, finish, headroom, label_rows
+from selbias.results.privacy import public_balance
 from selbias.results.wording import uses_weights
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from selbias.results.result import Result
-
 _MOST_ROWS = 20
 
 
-def overlap(result: "Result", ax: "Axes | None") -> "Axes":
+def overlap(result: Plottable, ax: "Axes | None") -> "Axes":
     """Draw where the population lies, and where the selected do before and after weighting."""
     table = result.diagnostics.overlap_profile
     name = style.plain(table.index.name)
@@ -49,7 +48,7 @@ def overlap(result: "Result", ax: "Axes | None") -> "Axes":
     return finish(ax, "Overlap between the selected and the population")
 
 
-def _sides(result: "Result") -> list[tuple[str, dict[str, Any], str, str]]:
+def _sides(result: Plottable) -> list[tuple[str, dict[str, Any], str, str]]:
     """Return the column, colour and label, dashes and marker of each series that has a meaning."""
     checks = result.diagnostics
     sides = [("selected", {"color": style.UNCORRECTED, "label": "selected"}, "--", "D")]
@@ -60,9 +59,9 @@ def _sides(result: "Result") -> list[tuple[str, dict[str, Any], str, str]]:
     return sides
 
 
-def balance(result: "Result", ax: "Axes | None") -> "Axes":
+def balance(result: Plottable, ax: "Axes | None") -> "Axes":
     """Draw each variable's gap from the population's mean, the largest first."""
-    whole = result.diagnostics.balance
+    whole = public_balance(result.diagnostics.balance)
     size = whole[["smd_before", "smd_after"]].abs().max(axis=1).fillna(0).to_numpy()
     table = whole.iloc[np.argsort(-size, kind="stable")[:_MOST_ROWS]]
     ax = style.axes(ax, size=(6.4, 2.0 + 0.25 * len(table)))
@@ -80,7 +79,7 @@ def balance(result: "Result", ax: "Axes | None") -> "Axes":
     return finish(ax, "Balance before and after weighting")
 
 
-def weights(result: "Result", ax: "Axes | None") -> "Axes":
+def weights(result: Plottable, ax: "Axes | None") -> "Axes":
     """Draw the sizes of the weights on logarithmic axes, where the few heavy ones show."""
     from matplotlib.ticker import LogLocator, NullFormatter
 
@@ -101,7 +100,7 @@ def weights(result: "Result", ax: "Axes | None") -> "Axes":
     return finish(ax, f"Weights: {checks.n_selected:,} rows are worth {checks.ess:,.0f} equal ones")
 
 
-def calibration(result: "Result", ax: "Axes | None") -> "Axes":
+def calibration(result: Plottable, ax: "Axes | None") -> "Axes":
     """Draw the share selected against the propensity, in groups of about equal size."""
     curve = result.diagnostics.calibration
     ax = style.axes(ax)

@@ -1,0 +1,78 @@
+"""What a result may show of its rows once it leaves the analyst: no label and no tiny cell."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+# A cell is tiny if it holds somebody, and fewer people than this.
+SMALLEST_CELL = 5
+RARE = "(rare levels)"
+_OBSERVED = ("observed_data", "log_likelihood")
+_ROW_GROUPS = (*_OBSERVED, "constant_data", "posterior_predictive", "prior_predictive")
+
+
+def tiny_cells(*counts: np.ndarray) -> np.ndarray:
+    """Mark the cells that are tiny by any of the counts, and the next smallest as their cover.
+
+    Cover is added until the marked cells together are no longer tiny, since the total less the
+    unmarked cells gives their sum.
+    """
+    table = np.array(counts)
+    marked = _is_tiny(table).any(axis=0)
+    for cell in np.argsort(table.sum(axis=0), kind="stable"):
+        if not _is_tiny(table[:, marked].sum(axis=1)).any():
+            break
+        marked[cell] = True
+    return marked
+
+
+def _is_tiny(counts: np.ndarray) -> np.ndarray:
+    return (counts > 0) & (counts < SMALLEST_CELL)
+
+
+def public_balance(balance: pd.DataFrame) -> pd.DataFrame:
+    """Put one nameless row, with the largest gaps and no shares, for a variable's tiny cells."""
+    if "tiny" not in balance or not (tiny := balance["tiny"].to_numpy(bool)).any():
+        return balance
+    rows = [balance[~tiny]]
+    for name, cells in balance[tiny].groupby(level="variable", sort=False):
+        row = {"role": cells["role"].iloc[0], "imbalanced": cells["imbalanced"].any(), "tiny": True}
+        row |= {gap: max(cells[gap].fillna(0), key=abs) for gap in ("smd_before", "smd_after")}
+        level = RARE if cells.index.get_level_values("level").any() else ""
+        rows.append(pd.DataFrame(row, pd.MultiIndex.from_tuples([(name, level)])))
+    return pd.concat(rows).rename_axis(balance.index.names)
+
+
+def public_figures(measured: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the figures of a `Diagnostics` with ranks for row labels, and no tiny cells."""
+    figures = dict(measured)
+    if (rows := figures.get("influential")) is not None:
+        figures["influential"] = rows.set_axis(pd.RangeIndex(1, len(rows) + 1, name="rank"))
+    if (balance := figures.get("balance")) is not None:
+        figures["balance"] = public_balance(balance)
+    return figures
+
+
+def without_rows(trace: "DataTree") -> "DataTree":
+    """Return a sampler's trace without its data, or any variable that has a value for each row."""
+    from xarray import DataTree
+
+    along = {
+        dim
+        for group in _OBSERVED
+        if group in trace.children
+        for variable in trace[group].data_vars.values()
+        for dim in [d for d in variable.dims if d not in ("chain", "draw")][:1]
+    }
+    return DataTree.from_dict(
+        {
+            node.path: node.to_dataset(inherit=False).drop_dims(along, errors="ignore")
+            for node in trace.subtree
+            if node.name not in _ROW_GROUPS
+        }
+    )
