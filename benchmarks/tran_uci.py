@@ -67,6 +67,10 @@ SETTINGS = {
     "SVM cost 10": Setting(cost=10),
     "unweighted tuning": Setting(weighted_tuning=False),
     "KMM of Huang et al.": Setting(kmm_of_huang=True),
+    # These were added once the others had been seen.
+    "a = b = -2": Setting(a=-2, b=-2),
+    "a = b = -1, SVM cost 0.3": Setting(a=-1, b=-1, cost=0.3),
+    "SVM cost 0.3": Setting(cost=0.3),
 }
 
 
