@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from functools import partial
 from itertools import pairwise, product
 
 import networkx as nx
@@ -37,29 +38,43 @@ def cpu_ms(work, repeats=5):
     return 1000 * np.median(times)
 
 
-def time_case(name, dag, selection, x, y):
+def parallel_dag(paths):
+    """Separate paths from the outcome to selection, each of which has to be blocked."""
+    edges = (edge for i in range(paths) for edge in pairwise(["y", f"a{i}", f"b{i}", "s"]))
+    return nx.DiGraph([("x", "y"), *edges])
+
+
+def time_case(name, dag, selection, x, y, repeats):
+    """Yield a row for each query; "blind" is a check with nothing measured for everyone."""
     population = [node for node in dag if node not in (selection, y)]
     graph = SelectionGraph(dag, selection=selection)
-    verdict = graph.check(x, y, population=population)
-    return {
-        "graph": name,
-        "controls": len(verdict.controls),
-        "build ms": cpu_ms(lambda: SelectionGraph(dag, selection=selection)),
-        "check ms": cpu_ms(lambda: graph.check(x, y, population=population)),
-        "one set ms": cpu_ms(lambda: graph.check(x, y, controls=verdict.controls)),
-        "text ms": cpu_ms(lambda: str(verdict)),
-    }
+    build = cpu_ms(lambda: SelectionGraph(dag, selection=selection), 1)
+    for query in ("joint", "marginal", "conditional", "effect"):
+        check = partial(graph.check, x, y, population=population, query=query)
+        verdict = check()
+        yield {
+            "graph": name,
+            "query": query,
+            "holds": bool(verdict),
+            "set size": len(verdict.conditioned),
+            "build ms": build,
+            "check ms": cpu_ms(check, repeats),
+            "and ten sets ms": cpu_ms(lambda check=check: check().minimal_sets[:10], repeats),
+            "blind, with text ms": cpu_ms(lambda check=check: str(check(population=[])), repeats),
+        }
 
 
-def speed():
-    rows = [
-        time_case(name, sparse_dag(10_000, parents, window, 0), "v9999", "v9000", "v9500")
-        for name, parents, window in [("10,000, shallow", 2, 10_000), ("10,000, deep", 3, 200)]
+def speed(repeats):
+    ends, layered = ("v9999", "v9000", "v9500"), layered_dag(18, 2)
+    cases = [
+        ("10,000, shallow", sparse_dag(10_000, 2, 10_000, 0), *ends),
+        ("10,000, deep", sparse_dag(10_000, 3, 200, 0), *ends),
+        ("10,003, parallel", parallel_dag(5000), "s", "x", "y"),
+        (f"{len(layered)}, layered", layered, "s", "x", "y"),
     ]
-    dag = layered_dag(18, 2)
-    rows.append(time_case(f"{len(dag)}, layered", dag, "s", "x", "y"))
-    rows[-1]["nx.is_d_separator ms"] = cpu_ms(lambda: nx.is_d_separator(dag, "s", "y", "x"), 1)
-    return pd.DataFrame(rows)
+    networkx = cpu_ms(lambda: nx.is_d_separator(layered, "s", "y", "x"), 1)
+    print(f"nx.is_d_separator on the layered graph: {networkx:.0f} ms")
+    return pd.DataFrame(row for case in cases for row in time_case(*case, repeats)).round(1)
 
 
 CLAIMED = "{a b site} -> {u v y hired}; a -> b; v -> hired; hired [selected]"
@@ -109,5 +124,7 @@ def claims(repeats):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--claims", type=int, metavar="REPEATS", help="data sets per cell")
-    repeats = parser.parse_args().claims
-    print((claims(repeats) if repeats else speed()).round(3).to_string(index=False))
+    parser.add_argument("--repeats", type=int, default=3, help="timings per cell")
+    args = parser.parse_args()
+    table = claims(args.claims) if args.claims else speed(args.repeats)
+    print(table.round(3).to_string(index=False))

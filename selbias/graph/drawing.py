@@ -5,7 +5,7 @@ import io
 import textwrap
 from html import escape
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,11 +18,9 @@ from matplotlib.textpath import text_to_path
 
 from selbias import style
 from selbias.errors import GraphError
+from selbias.graph.diagram import Diagram
 from selbias.graph.layout import Layout, layered
 from selbias.graph.nodes import Node
-
-if TYPE_CHECKING:
-    from selbias.graph.selection_graph import SelectionGraph
 
 type _Pair = tuple[float, float]
 
@@ -73,7 +71,7 @@ class _Arrow(FancyArrowPatch):
         super().draw(renderer)
 
 
-def draw(graph: "SelectionGraph", verdict: Any, ax: Axes | None) -> Axes:
+def draw(graph: Diagram, verdict: Any, ax: Axes | None) -> Axes:
     """Draw on `ax`, or on a new pyplot figure that fits the graph."""
     if not _drawable(graph):
         raise GraphError(
@@ -90,7 +88,7 @@ def draw(graph: "SelectionGraph", verdict: Any, ax: Axes | None) -> Axes:
     return ax
 
 
-def as_html(graph: "SelectionGraph", verdict: Any) -> str:
+def as_html(graph: Diagram, verdict: Any) -> str:
     """Return the drawing as an image element, made without pyplot; nothing if it is too large."""
     if not _drawable(graph):
         return ""
@@ -103,11 +101,11 @@ def as_html(graph: "SelectionGraph", verdict: Any) -> str:
     )
 
 
-def _drawable(graph: "SelectionGraph") -> bool:
+def _drawable(graph: Diagram) -> bool:
     return len(graph.dag) <= MOST_NODES and graph.dag.number_of_edges() <= MOST_EDGES
 
 
-def _paint(graph: "SelectionGraph", verdict: Any, ax: Axes, *, resize: bool) -> None:
+def _paint(graph: Diagram, verdict: Any, ax: Axes, *, resize: bool) -> None:
     asked = graph if verdict is None else verdict
     roles = dict.fromkeys(graph.dag, "measured") | dict.fromkeys(graph.latent, "latent")
     roles |= dict.fromkeys(asked.x, "predictor") | dict.fromkeys(asked.y, "outcome")
@@ -189,7 +187,7 @@ def _arrow(ax: Axes, path: Path, **look: Any) -> None:
 
 
 def _route(
-    graph: "SelectionGraph",
+    graph: Diagram,
     layout: Layout,
     sizes: dict[Node, _Pair],
     roles: dict[Node, str],

@@ -16,7 +16,18 @@ def _files() -> dict[str, Path]:
 
 
 def gallery() -> list[str]:
-    """Return the names of the ready-made graphs."""
+    """Return the names of the ready-made graphs.
+
+    Returns
+    -------
+    list of str
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> "berkson" in sb.gallery()
+    True
+    """
     return list(_files())
 
 
@@ -31,6 +42,21 @@ def load_graph(
         A UTF-8 file, or a name such as ``"berkson"``. A file of that name wins over the gallery.
     selection, latent
         As for `SelectionGraph`, where the file does not mark them.
+
+    Returns
+    -------
+    SelectionGraph
+
+    Raises
+    ------
+    GraphError
+        If there is no such graph, or its text cannot be read.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> sb.load_graph("case_control").y
+    ('Y',)
     """
     if not isinstance(name_or_path, str | PathLike):
         raise GraphError(f"load_graph takes a name or a path; got {type(name_or_path).__name__}.")

@@ -37,8 +37,8 @@ class LazySets(Sequence):
     Iterating, indexing and slicing from the front find no more than they need; ``len`` finds all.
     """
 
-    def __init__(self, search: Callable[[], Iterator[NodeSet]], slow: bool = False) -> None:
-        self._search, self._slow = search, slow
+    def __init__(self, search: Callable[[], Iterator[NodeSet]]) -> None:
+        self._search = search
         self._found: list[NodeSet] = []
         self._rest: Iterator[NodeSet] | None = None
 
@@ -52,9 +52,7 @@ class LazySets(Sequence):
         return self._found
 
     def preview(self, most: int) -> tuple[list[NodeSet], bool]:
-        """Return up to `most` sets, only one if the search is slow, and whether more may follow."""
-        if self._slow:
-            return self[: min(most, 1)], bool(self)
+        """Return up to `most` sets, and whether more follow."""
         return self[:most], bool(self[most : most + 1])
 
     def __getitem__(self, index: Any) -> Any:
@@ -75,7 +73,7 @@ class LazySets(Sequence):
         return self[: len(other) + 1] == list(other)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LazySets, (self._search, self._slow)
+        return LazySets, (self._search,)
 
     def __repr__(self) -> str:
         shown, more = self.preview(10)

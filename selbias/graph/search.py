@@ -7,10 +7,12 @@ lets the targets themselves be controls. The cheapest set is then a minimum vert
 All minimal sets come from Takata's branching, as van der Zander, Liśkiewicz and Textor apply it to
 DAGs: a vertex next to selection's side either stays in the separator or joins that side. No branch
 is a dead end, and taking them in the order of their minimum cuts gives the smallest sets first.
+That order can take exponential time, so a large graph is walked instead (`separator_walk`).
 """
 
 import heapq
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
@@ -19,10 +21,13 @@ from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 
 from selbias.graph.nodes import Node, NodeSet, by_name
 from selbias.graph.separation import Ancestry
+from selbias.graph.separator_walk import walk_separators
 
 # SciPy's flows are 32-bit integers: all that can be cut must weigh less than one uncuttable edge.
 _BITS = 29
 _UNCUTTABLE = 2 ** (_BITS + 1) - 1
+# Up to this many ancestors, minimal sets come strictly in order of size.
+MOST_ORDERED = 30
 
 
 class Separators:
@@ -54,7 +59,7 @@ class Separators:
             self._neighbours.append([vertex[node] for node in family if node in vertex])
             for member in self._neighbours[hub]:
                 self._neighbours[member].append(hub)
-        self._size = len(self._neighbours)
+        self._size, self._ordered = len(self._neighbours), len(ancestors) <= MOST_ORDERED
         self._source, self._sink = self._size - 2, self._size - 1
         self._cuttable = frozenset(range(len(self.candidates)))
         # Vertex v is split into an entrance v and an exit v + size, joined by its capacity.
@@ -83,7 +88,14 @@ class Separators:
             allowed &= ~dear
 
     def minimal(self) -> Iterator[NodeSet]:
-        """Yield every minimal separator, by size and then, as far as 32 bits allow, by name."""
+        """Yield every minimal separator, starting with a smallest."""
+        if self._ordered:
+            yield from self._by_size()
+        elif (first := self._minimum_cut(np.ones(len(self.candidates)))) is not None:
+            yield from map(self._named, walk_separators(*self._edges, len(self.candidates), first))
+
+    def _by_size(self) -> Iterator[NodeSet]:
+        """Yield them by size and then, as far as 32 bits allow, by name."""
         bits = _BITS - len(self.candidates).bit_length()
         weights = 2**bits - np.array([2**bits >> (rank + 1) for rank in sorted(self._cuttable)])
         newest_first = count(0, -1)
@@ -175,20 +187,35 @@ def recommend(
     return best if costs and price(best) < price(other) else other
 
 
-def judge(
-    ancestry: Ancestry,
-    sources: Collection[Node],
-    targets: Collection[Node],
-    known: Iterable[Node],
-    controls: Iterable[Node] | None,
-    costs: Mapping[Node, float],
-    *,
-    given: Collection[Node] = (),
-) -> tuple[NodeSet, list[Node] | None]:
-    """Return `controls`, or else the best try among `known`, and any path that they leave open."""
-    if controls is None:
-        separators = Separators(ancestry, sources, targets, known, given)
-        best = recommend(separators, targets, costs)
-        controls = separators.candidates if best is None else best
-    controls = NodeSet(controls)
-    return controls, ancestry.open_path(sources, targets, controls.union(given))
+@dataclass(frozen=True, eq=False)
+class Separation:
+    """A demand that some of `candidates`, with `given`, separate `sources` from `targets`."""
+
+    ancestry: Ancestry
+    sources: Collection[Node]
+    targets: Collection[Node]
+    candidates: Collection[Node]
+    given: Collection[Node] = ()
+
+    def separators(self) -> Separators:
+        return Separators(self.ancestry, self.sources, self.targets, self.candidates, self.given)
+
+    def widest(self) -> NodeSet:
+        """Return the candidates that can matter, which meet the demand if any subset does."""
+        ancestors = self.ancestry.ancestors([*self.sources, *self.targets, *self.given])
+        return NodeSet(ancestors.intersection(self.candidates).difference(self.given))
+
+    def open_path(self, chosen: Collection[Node]) -> list[Node] | None:
+        return self.ancestry.open_path(self.sources, self.targets, {*chosen, *self.given})
+
+    def judge(
+        self, chosen: Iterable[Node] | None, costs: Mapping[Node, float]
+    ) -> tuple[NodeSet, list[Node] | None]:
+        """Return `chosen`, or else the best try, and any path that it leaves open."""
+        tried = self.widest() if chosen is None else NodeSet(chosen)
+        path = self.open_path(tried)
+        if chosen is None and tried and not path:
+            best = recommend(self.separators(), self.targets, costs)
+            assert best is not None
+            return best, None
+        return tried, path

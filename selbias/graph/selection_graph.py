@@ -2,30 +2,27 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-import networkx as nx
-
 from selbias.errors import GraphError, listing, suggestion
 from selbias.graph import dagitty
-from selbias.graph.nodes import Names, Node, NodeSet, by_name
-from selbias.graph.roles import declared_roles, require_acyclic, require_one_spelling
-from selbias.graph.search import judge
-from selbias.graph.separation import Ancestry
+from selbias.graph.criteria import CRITERIA
+from selbias.graph.criteria.base import Question
+from selbias.graph.diagram import Diagram
+from selbias.graph.explained import Explained
+from selbias.graph.nodes import Names, Node, NodeSet
 from selbias.graph.sources import as_digraph
 from selbias.graph.stages import StagedVerdict, check_in_order
-from selbias.graph.verdict import Explained, Verdict
+from selbias.graph.verdict import Verdict
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-MOST_NODES = 200_000
 
-
-class SelectionGraph:
+class SelectionGraph(Diagram):
     """What causes what, including who gets selected.
 
     Parameters
@@ -49,24 +46,21 @@ class SelectionGraph:
         The selection nodes in order, and the nodes of roles X, Y, Xs and M.
     latent, measured : frozenset
         The latent nodes, and those that are neither latent nor selection.
+
+    Raises
+    ------
+    GraphError
+        If the graph cannot be read, has a cycle, or has no selection node.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> sb.SelectionGraph("score -> {hired performance}", selection="hired")
+    <SelectionGraph: 3 nodes, 2 edges, selection on 'hired'>
     """
 
     def __init__(self, source: Any, *, selection: Names = None, latent: Names = ()) -> None:
-        self.dag = nx.freeze(as_digraph(source))
-        if not 0 < len(self.dag) <= MOST_NODES:
-            raise GraphError(f"A graph needs 1 to {MOST_NODES:,} nodes; got {len(self.dag):,}.")
-        require_acyclic(self.dag)
-        require_one_spelling(self.dag)
-        self.ancestry = Ancestry(self.dag)
-        roles = declared_roles(self.dag)
-        self.stages = self._selection_nodes(selection, roles["S"])
-        self.selection = self.stages[-1]
-        self.latent = NodeSet([*roles["U"], *self._nodes(latent, "latent")])
-        if self.selection in self.latent:
-            raise GraphError(f"{self.selection!r} cannot be both the selection node and latent.")
-        self.measured = NodeSet(self.dag.nodes - self.latent - set(self.stages))
-        self.x, self.y, self.sample_only = (tuple(roles[role]) for role in ("X", "Y", "M"))
-        self.population = tuple(node for node in roles["Xs"] if node in self.measured)
+        super().__init__(as_digraph(source), selection=selection, latent=latent)
 
     @classmethod
     def from_pymc(cls, model: Any, *, selection: Names, latent: Names = ()) -> "SelectionGraph":
@@ -74,6 +68,29 @@ class SelectionGraph:
 
         Parameters and constants are left out, since they are the same for everyone and confound
         nothing. Mark as `latent` whatever will not be a column of the data.
+
+        Parameters
+        ----------
+        model : pymc.Model
+        selection, latent : node or list of nodes
+            As for `SelectionGraph`.
+
+        Returns
+        -------
+        SelectionGraph
+
+        Raises
+        ------
+        GraphError
+            If the links between a person's variables cannot be traced.
+
+        Examples
+        --------
+        >>> import pymc as pm, selbias as sb
+        >>> with pm.Model() as model:
+        ...     hired = pm.Bernoulli("hired", logit_p=pm.Normal("score", shape=10), shape=10)
+        >>> list(sb.SelectionGraph.from_pymc(model, selection="hired").dag.edges)
+        [('score', 'hired')]
         """
         from selbias.graph.from_pymc import person_level_dag
 
@@ -84,47 +101,88 @@ class SelectionGraph:
         x: Names = None,
         y: Names = None,
         *,
+        query: str = "joint",
         population: Names = None,
         controls: Names = None,
+        adjust: Names = None,
         costs: Mapping[Any, float] | None = None,
     ) -> Verdict:
-        """Say whether weighting the selected can recover the joint distribution of `x` and `y`.
+        """Say whether the selected can give a population's distribution or a causal effect.
 
         Parameters
         ----------
         x, y : node or list of nodes
-            The predictors (none for a mean) and outcomes. By default, the declared roles.
+            The predictors or treatments, and the outcomes. By default, the declared roles.
+        query : {"joint", "marginal", "conditional", "effect"}
+            P(x, y), as for a correlation; P(y), as for a mean; P(y | x), as for a regression; or
+            P(y | do(x)).
         population : node or list of nodes, optional
             What is measured for everyone. By default, role Xs and any `controls`. Failing both,
             all but `y`, role M and the effects of selection, and the verdict says so.
         controls : node or list of nodes, optional
             One Xs to test. By default the smallest valid one is found.
+        adjust : node or list of nodes, optional
+            For an effect, one set of confounders to test. By default one is found.
         costs : mapping of node to float, optional
             What each variable costs to measure, 1 if left out. The cheapest Xs is then found.
+
+        Returns
+        -------
+        Verdict
+            True if a criterion recovers the query.
+
+        Raises
+        ------
+        GraphError
+            If a name is not a measured node, or an option does not suit the query.
+
+        References
+        ----------
+        Tran and Aussem, *Correcting a Class of Complete Selection Bias with External Data*.
+        Correa, Tian and Bareinboim, *Generalized Adjustment Under Confounding and Selection
+        Biases*.
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> graph = sb.SelectionGraph("age -> {drug ill}; drug -> {ill S}", selection="S")
+        >>> bool(graph.check("drug", "ill", population=[]))
+        False
+        >>> graph.check("drug", "ill", population=["age"], query="effect").formula
+        'P(ill | do(drug)) = Σ_{age} P(ill | drug, age, S=1) P(age)'
         """
+        if not isinstance(query, str) or query not in CRITERIA:
+            raise GraphError(f"Unknown query={query!r}. {suggestion(query, CRITERIA)}")
         x, y = self._targets(x, y, self.stages)
+        if not x and query in ("conditional", "effect"):
+            raise GraphError(f"query={query!r} needs x: pass it, or mark a node as the exposure.")
+        if adjust is not None and query != "effect":
+            raise GraphError("adjust= names the confounders of an effect. Add query='effect'.")
         given = None if controls is None else self._columns(controls, "controls", self.stages)
+        held = None if adjust is None else self._columns(adjust, "adjust", self.stages)
+        if own := [node for node in held or () if node in x + y]:
+            raise GraphError(f"adjust names {listing(own)}, which is in x or y. Remove it.")
         assumed = population is None and given is None and not self.population
         if population is not None:
             known = self._known(population, "population", self.stages, given)
         elif assumed:
-            effects = set().union(*(nx.descendants(self.dag, stage) for stage in self.stages))
+            effects = self.ancestry.descendants(self.stages)
             known = NodeSet(self.measured - effects - {*y, *self.sample_only})
         else:
             known = NodeSet([*self.population, *(given or ())])
-        prices = self._costs(costs)
-        conditioned, path = judge(self.ancestry, self.stages, x + y, known, given, prices)
-        return Verdict(
+        question = Question(
             graph=self,
-            x=x,
+            query=query,
+            stages=self.stages,
+            x=() if query == "marginal" else x,
             y=y,
             population=known,
-            population_assumed=assumed,
-            controls_given=given is not None,
-            conditioned=conditioned,
-            open_path=path,
-            costs=prices,
+            sample=self.measured,
+            controls=given,
+            adjust=held,
+            costs=self._costs(costs),
         )
+        return Verdict(question, population_assumed=assumed)
 
     def check_stages(
         self,
@@ -148,6 +206,22 @@ class SelectionGraph:
             What is known at one stage is known at the later ones.
         controls : list of lists, optional
             The controls to test at each stage. By default they are found.
+
+        Returns
+        -------
+        StagedVerdict
+
+        Raises
+        ------
+        GraphError
+            If the stages are out of order, or the lists do not match them.
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> graph = sb.load_graph("two_hurdles")
+        >>> graph.check_stages(["S1", "S"], measured=[["X"], ["I"]]).stage_controls
+        (('X',), ('I',))
         """
         stages = self.stages if stages is None else self._in_order(stages)
         if missing := [stage for stage in self.stages if stage not in stages]:
@@ -166,16 +240,6 @@ class SelectionGraph:
             for nodes, tested in zip(so_far, given, strict=True)
         ]
         return check_in_order(self, stages, x, y, known, given)
-
-    def separated(self, one: Names, other: Names, *, given: Names = ()) -> bool:
-        """Return whether `given` d-separates two sets of nodes, either of which it may overlap."""
-        sources, targets = self._nodes(one, "one"), self._nodes(other, "other")
-        return self.ancestry.open_path(sources, targets, self._nodes(given, "given")) is None
-
-    def odds_ratio_unbiased(self, x: Names, y: Names, *, given: Names = ()) -> bool:
-        """Return whether the odds ratio of `x` and `y` adjusted for `given` needs no weights."""
-        x, y, given = self._nodes(x, "x"), self._nodes(y, "y"), self._nodes(given, "given")
-        return any(self.separated(self.stages, a, given=b + given) for a, b in ((x, y), (y, x)))
 
     def test(
         self, data: Any, *, alpha: float = 0.05, most_rows: int = 20_000, seed: int = 0
@@ -197,55 +261,69 @@ class SelectionGraph:
             One claim a row, the least plausible first: ``a`` is independent of ``b`` ``given``
             some columns, ``among`` some people. ``p_adjusted`` is corrected by Holm's method, and
             ``rejected`` says whether it is below `alpha`.
+
+        Raises
+        ------
+        DataError
+            If the columns do not match the nodes.
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> example = sb.examples.hiring_example()
+        >>> bool(example.graph.test(example.data)["rejected"].any())
+        False
         """
         from selbias.graph.implications import check_implications
 
         return check_implications(self, data, alpha, most_rows, seed)
 
     def draw(self, verdict: Explained | None = None, *, ax: "Axes | None" = None) -> "Axes":
-        """Draw the graph, with a verdict's controls and open path highlighted."""
+        """Draw the graph, with a verdict's controls and open path highlighted.
+
+        Parameters
+        ----------
+        verdict : Verdict or StagedVerdict, optional
+        ax : matplotlib.axes.Axes, optional
+            By default, a new figure that fits the graph.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        GraphError
+            If the graph is too large to draw, or the verdict is another graph's.
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> ax = sb.load_graph("berkson").draw()
+        """
         from selbias.graph.drawing import draw
 
         return draw(self, verdict, ax)
 
     def to_dagitty(self) -> str:
-        """Return the graph as text for dagitty.net or a ``.dag`` file."""
+        """Return the graph as text for dagitty.net or a ``.dag`` file.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> sb.SelectionGraph(sb.load_graph("berkson").to_dagitty()).selection
+        'S'
+        """
         return dagitty.write(self)
-
-    def is_common_cause(self, node: Node) -> bool:
-        """Return whether `node` only stands for the unmeasured cause in some ``a <-> b``."""
-        shape = self.dag.in_degree(node), self.dag.out_degree(node)
-        return bool(self.dag.nodes[node].get("bidirected")) and shape == (0, 2)
-
-    def path_text(self, path: Sequence[Node]) -> str:
-        """Write a path with its arrows, such as ``hired <- score <-> performance``."""
-        text = str(path[0])
-        for before, node in pairwise(path):
-            if self.is_common_cause(before):
-                text += f" <-> {node}"
-            elif not self.is_common_cause(node):
-                text += f" {'->' if self.dag.has_edge(before, node) else '<-'} {node}"
-        return text
-
-    def __repr__(self) -> str:
-        size = f"{len(self.dag)} nodes, {self.dag.number_of_edges()} edges"
-        return f"<SelectionGraph: {size}, selection on {listing(self.stages)}>"
 
     def _repr_html_(self) -> str | None:
         from selbias.graph.drawing import as_html
 
         return as_html(self, None) or None
-
-    def _nodes(self, names: Any, option: str) -> tuple[Node, ...]:
-        """Return one name or several as a tuple of distinct nodes."""
-        if names in self.dag or isinstance(names, str) or not isinstance(names, Iterable):
-            names = [names]
-        nodes = by_name(names) if isinstance(names, set | frozenset) else list(names)
-        for node in nodes:
-            if node not in self.dag:
-                hint = suggestion(node, by_name(self.dag))
-                raise GraphError(f"{option} names {node!r}, which is not in the graph. {hint}")
-        return tuple(dict.fromkeys(nodes))
 
     def _columns(self, names: Names, option: str, stages: Sequence[Node]) -> tuple[Node, ...]:
         """Return nodes that can be columns of the sample."""
@@ -294,33 +372,3 @@ class SelectionGraph:
                     f"The cost of {node!r} must be a finite number from 0 up; got {prices[node]!r}."
                 )
         return prices
-
-    def _selection_nodes(self, selection: Names, declared: list[Node]) -> tuple[Node, ...]:
-        marked = set(declared)
-        if len(declared) > 1:
-            rank = {node: index for index, node in enumerate(self.dag)}
-            # Unmarked nodes go first, so that only arrows can override the order of declaration.
-            order = nx.lexicographical_topological_sort(
-                self.dag, key=lambda node: rank[node] if node in marked else -1
-            )
-            declared = [node for node in order if node in marked]
-        stages = () if selection is None else self._in_order(selection)
-        # Naming the last of the declared hurdles does not undo the earlier ones.
-        if list(stages) in ([], declared[-1:]):
-            stages = tuple(declared)
-        if not stages:
-            raise GraphError(
-                "The graph has no selection node. Pass selection=, or mark one: hired [selected] "
-                f"in text, role='S' in networkx. Its nodes are {listing(by_name(self.dag))}."
-            )
-        return stages
-
-    def _in_order(self, names: Names) -> tuple[Node, ...]:
-        stages = self._nodes(names, "selection")
-        for number, stage in enumerate(stages[:-1]):
-            if causes := self.ancestry.ancestors([stage]).intersection(stages[number + 1 :]):
-                raise GraphError(
-                    f"Stage {stage!r} is listed before its cause {listing(by_name(causes))}. "
-                    "List the stages in the order in which they happen."
-                )
-        return stages

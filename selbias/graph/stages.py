@@ -10,14 +10,13 @@ at later stages, so choosing one stage at a time never blocks a later one.
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from selbias.graph.diagram import Diagram
+from selbias.graph.explained import OVERLAP, SUFFICIENT, Explained
 from selbias.graph.nodes import Node, NodeSet, in_words
-from selbias.graph.search import Separators, judge, recommend
-from selbias.graph.verdict import OVERLAP, SUFFICIENT, Explained
-
-if TYPE_CHECKING:
-    from selbias.graph.selection_graph import SelectionGraph
+from selbias.graph.search import Separation, Separators, recommend
+from selbias.graph.separation import Ancestry
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -40,7 +39,7 @@ class StagedVerdict(Explained):
         On failure, controls that would pass that stage if known for all who reached it.
     """
 
-    graph: "SelectionGraph"
+    graph: Diagram
     x: tuple[Node, ...]
     y: tuple[Node, ...]
     stages: tuple[Node, ...]
@@ -79,6 +78,8 @@ class StagedVerdict(Explained):
             f"That stage would pass with {in_words(self.remedy)} as its controls, "
             "measured for all who reached it."
             if self.remedy
+            else "No measured variables would make that stage pass."
+            if self.remedy is None
             else "That stage would pass with no controls."
         )
         return [
@@ -105,26 +106,33 @@ class StagedVerdict(Explained):
 
 
 def check_in_order(
-    graph: "SelectionGraph",
+    graph: Diagram,
     stages: tuple[Node, ...],
     x: tuple[Node, ...],
     y: tuple[Node, ...],
     known: Sequence[Collection[Node]],
     controls: Sequence[Collection[Node] | None],
+    *,
+    ancestry: Ancestry | None = None,
+    barred: Sequence[Collection[Node]] | None = None,
 ) -> StagedVerdict:
-    """Find or test the controls of each stage, from what is `known` of those who reach it."""
+    """Find or test the controls of each stage, from what is `known` of those who reach it.
+
+    An effect is checked on an `ancestry` that lacks some arrows, with nodes `barred` at each stage.
+    """
+    ancestry, barred = ancestry or graph.ancestry, barred or [()] * len(stages)
     targets = {*x, *y}
     chosen: list[tuple[Node, ...]] = []
     path = remedy = None
     for number, stage in enumerate(stages):
         passed = stages[:number]
-        found, path = judge(
-            graph.ancestry, [stage], targets, known[number], controls[number], {}, given=passed
-        )
+        allowed = set(known[number]).difference(barred[number])
+        separation = Separation(ancestry, [stage], targets, allowed, passed)
+        found, path = separation.judge(controls[number], {})
         if path:
-            usable = set(graph.measured) - set(stages)
+            usable = graph.measured.difference(stages, barred[number])
             costs = dict.fromkeys(known[number], 0.0) | dict.fromkeys(y, float(len(usable)))
-            separators = Separators(graph.ancestry, [stage], targets, usable, passed)
+            separators = Separators(ancestry, [stage], targets, usable, passed)
             remedy = recommend(separators, targets, costs)
             break
         chosen.append(tuple(found))
