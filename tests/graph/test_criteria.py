@@ -119,12 +119,14 @@ def test_formulas_are_exact_for_sets_hurdles_and_given_controls(random_dag):
 
 def test_every_listed_set_recovers_the_effect():
     graph = SelectionGraph("a -> b -> y; a -> x -> y; {x c} -> s; d -> {c y}", selection="s")
-    verdict = graph.check("x", "y", population=["c", "d"], query="effect")
+    known = {"population": ["a", "b", "c", "d"], "query": "effect"}
+    verdict = graph.check("x", "y", **known)
     assert verdict.criterion.startswith("generalised adjustment")
-    assert verdict.minimal_sets == [{"c"}, {"d"}]
-    assert verdict.adjustment_sets == [{"a", "c"}, {"b", "c"}]
-    for nodes in verdict.adjustment_sets:
-        assert graph.check("x", "y", population=["c", "d"], query="effect", adjust=nodes)
+    assert verdict.minimal_sets == [{"a", "c"}, {"a", "d"}, {"b", "c"}, {"b", "d"}]
+    for nodes in verdict.minimal_sets:
+        assert graph.check("x", "y", **known, adjust=nodes).controls == nodes
+    drawn = SelectionGraph("a -> b -> y; a -> x -> y; s [selected]").check("x", "y", query="effect")
+    assert drawn.adjustment_sets == [{"a"}, {"b"}]
     assert pickle.loads(pickle.dumps(verdict)).to_dict() == verdict.to_dict()
 
 
@@ -134,7 +136,7 @@ def test_every_listed_set_recovers_the_effect():
         ("x -> {y s}; x <-> y", {}, "unless you measure the common cause of x and y"),
         ("u -> {x y}; x -> {y s}; u [latent]", {}, "Open path: x <- u -> y"),
         ("z -> {s y}; x -> {y s}", {}, "measured for everyone: z."),
-        ("z -> {x y}; x -> {y s}", {"adjust": []}, "Adjust for z instead."),
+        ("z -> {x y}; x -> {y s}", {"adjust": [], "population": "z"}, "adjust for z instead."),
         ("x -> y -> s", {"query": "conditional"}, "Open path: s <- y."),
         (
             "x -> z -> {s y}",

@@ -33,6 +33,11 @@ def generalised_adjustment(question: Question) -> Finding:
         search=search,
     )
     if path:
+        # Confounding that would remain with no selection at all is the more useful thing to say.
+        plain = backdoor.confounders(question.sample)
+        tried = plain.widest() if question.adjust is None else NodeSet(question.adjust)
+        if confounded := plain.open_path(tried):
+            return replace(finding, controls=NodeSet(), adjustment=tried, path=confounded)
         return finding
     confounders = backdoor.confounders(question.sample, [*controls, *stages])
     rest, path = confounders.judge(question.adjust, question.costs)
