@@ -32,10 +32,12 @@ class Reliabilities(TypedDict, total=False):
 def case_i(r: ArrayLike, *, u_x: ArrayLike, **reliabilities: Unpack[Reliabilities]) -> Any:
     """Thorndike's Case I: selection on Y, with only the SD ratio of X known.
 
+    The result is √(1 − u²(1 − r²)), with the sign of r.
+
     Parameters
     ----------
     r : array_like
-        The correlation among the selected. The result keeps its sign.
+        The correlation among the selected.
     u_x : array_like
         X's SD among the selected over its SD in the population.
     **reliabilities
@@ -46,12 +48,60 @@ def case_i(r: ArrayLike, *, u_x: ArrayLike, **reliabilities: Unpack[Reliabilitie
     -------
     float or numpy.ndarray
         The population correlation; NaN, with a warning, where it is inadmissible.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Thorndike, "Personnel selection: test and measurement techniques".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.case_i(0.25, u_x=0.9), 3)
+    0.491
     """
     return _estimate("i", r, reliabilities, u_x=u_x)
 
 
 def case_ii(r: ArrayLike, *, u_x: ArrayLike, **reliabilities: Unpack[Reliabilities]) -> Any:
-    """Thorndike's Case II: selection on X itself. Parameters and result are as in `case_i`."""
+    """Thorndike's Case II: selection on X itself.
+
+    The result is r / √(u² + r²(1 − u²)).
+
+    Parameters
+    ----------
+    r : array_like
+        The correlation among the selected.
+    u_x : array_like
+        X's SD among the selected over its SD in the population.
+    **reliabilities
+        ``reliability_x``, ``reliability_y``, ``reliability_x_in`` and ``operational``, as in
+        `correct`.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        The population correlation; NaN, with a warning, where it is inadmissible.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Thorndike, "Personnel selection: test and measurement techniques".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.case_ii(0.25, u_x=0.7), 3)
+    0.346
+    """
     return _estimate("ii", r, reliabilities, u_x=u_x)
 
 
@@ -65,6 +115,8 @@ def case_iii(
 ) -> Any:
     """Thorndike's Case III: selection on a third, measured variable Z.
 
+    With g = 1/u² − 1, the result is (r + g r_xz r_yz) / √((1 + g r_xz²)(1 + g r_yz²)).
+
     Parameters
     ----------
     r, r_xz, r_yz : array_like
@@ -72,7 +124,28 @@ def case_iii(
     u_z : array_like
         Z's SD among the selected over its SD in the population.
     **reliabilities
-        As in `case_i`, as is the result.
+        ``reliability_x``, ``reliability_y``, ``reliability_x_in`` and ``operational``, as in
+        `correct`.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        The population correlation; NaN, with a warning, where it is inadmissible.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Thorndike, "Personnel selection: test and measurement techniques".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.case_iii(0.25, r_xz=0.5, r_yz=0.3, u_z=0.6), 3)
+    0.399
     """
     return _estimate("iii", r, reliabilities, r_xz=r_xz, r_yz=r_yz, u_z=u_z)
 
@@ -80,8 +153,39 @@ def case_iii(
 def case_iv(r: ArrayLike, *, u_x: ArrayLike, **reliabilities: Unpack[Reliabilities]) -> Any:
     """Case IV of Hunter, Schmidt and Le: selection reaches Y only through X's true score.
 
-    Parameters are as in `case_i`, and ``reliability_x`` is required. The result is the correlation
-    with X's true score or, with ``operational=True``, with the observed X.
+    It is Case III with X's true score for Z, so ``reliability_x`` is required. The result is the
+    correlation with that true score or, with ``operational=True``, with the observed X.
+
+    Parameters
+    ----------
+    r : array_like
+        The correlation among the selected.
+    u_x : array_like
+        X's SD among the selected over its SD in the population.
+    **reliabilities
+        ``reliability_x``, ``reliability_y``, ``reliability_x_in`` and ``operational``, as in
+        `correct`.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        The population correlation; NaN, with a warning, where it is inadmissible.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Hunter, Schmidt and Le, "Implications of direct and indirect range restriction for meta-
+    analysis methods and findings".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.case_iv(0.25, u_x=0.7, reliability_x=0.8), 3)
+    0.404
     """
     return _estimate("iv", r, reliabilities, u_x=u_x)
 
@@ -97,12 +201,14 @@ def case_v(
 ) -> Any:
     """Case V of Bryant and Gokhale: selection on one unmeasured variable.
 
+    The result is r u_x u_y ± √((1 − u_x²)(1 − u_y²)).
+
     Parameters
     ----------
     r : array_like
         The correlation among the selected.
     u_x, u_y : array_like
-        The SD ratios of X and Y.
+        The SDs of X and Y among the selected over their SDs in the population.
     sign : {1, -1}
         1 if X and Y go the same way with the selector; -1 if they go opposite ways, as a test
         score and an error count do. The other statistics cannot tell.
@@ -110,7 +216,29 @@ def case_v(
         One ratio above 1 and one below contradict the model, and are inadmissible. True applies
         psychmeta's compromise to them instead.
     **reliabilities
-        As in `case_i`, as is the result.
+        ``reliability_x``, ``reliability_y``, ``reliability_x_in`` and ``operational``, as in
+        `correct`.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        The population correlation; NaN, with a warning, where it is inadmissible.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Bryant and Gokhale, "Correcting correlations for restrictions in range due to selection on an
+    unmeasured variable".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.case_v(0.25, u_x=0.7, u_y=0.9), 3)
+    0.469
     """
     return _estimate("v", r, reliabilities, u_x=u_x, u_y=u_y, sign=sign, mixed_ratios=mixed_ratios)
 
@@ -118,29 +246,182 @@ def case_v(
 def bivariate_direct(
     r: ArrayLike, *, u_x: ArrayLike, u_y: ArrayLike, **reliabilities: Unpack[Reliabilities]
 ) -> Any:
-    """Alexander's approximation for selection on both X and Y. Parameters are as in `case_v`."""
+    """Alexander's approximation for selection on both X and Y.
+
+    The result solves ρ / (1 − ρ²) = r / (u_x u_y (1 − r²)).
+
+    Parameters
+    ----------
+    r : array_like
+        The correlation among the selected.
+    u_x, u_y : array_like
+        The SDs of X and Y among the selected over their SDs in the population.
+    **reliabilities
+        ``reliability_x``, ``reliability_y``, ``reliability_x_in`` and ``operational``, as in
+        `correct`.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        The population correlation; NaN, with a warning, where it is inadmissible.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Alexander, Carson, Alliger and Carr, "Correcting doubly truncated correlations: an improved
+    approximation for correcting the bivariate normal correlation when truncation has occurred on
+    both variables".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.bivariate_direct(0.25, u_x=0.7, u_y=0.9), 3)
+    0.366
+    """
     return _estimate("bivariate_direct", r, reliabilities, u_x=u_x, u_y=u_y)
 
 
 def disattenuate(r: ArrayLike, **reliabilities: Unpack[Reliabilities]) -> Any:
-    """Correct for unreliability alone, with reliabilities from the same group as `r`."""
+    """Correct for unreliability alone: r / √(r_xx r_yy).
+
+    Parameters
+    ----------
+    r : array_like
+        The correlation, from the same group as the reliabilities.
+    **reliabilities
+        ``reliability_x``, ``reliability_y``, ``reliability_x_in`` and ``operational``, as in
+        `correct`.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        The population correlation; NaN, with a warning, where it is inadmissible.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Spearman, "The proof and measurement of association between two things".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.disattenuate(0.3, reliability_y=0.64), 3)
+    0.375
+    """
     return _estimate("none", r, reliabilities)
 
 
 def population_reliability(reliability: ArrayLike, *, u: ArrayLike) -> Any:
-    """Carry a reliability from the selected to the population, given the variable's SD ratio."""
+    """Carry a reliability from the selected to the population: 1 − u²(1 − r_xx).
+
+    Parameters
+    ----------
+    reliability : array_like
+        The reliability among the selected.
+    u : array_like
+        The score's SD among the selected over its SD in the population.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        The reliability; NaN, with a warning, where no true-score variance is left.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Hunter, Schmidt and Le, "Implications of direct and indirect range restriction for meta-
+    analysis methods and findings".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.population_reliability(0.8, u=0.7), 3)
+    0.902
+    """
     given = checked(reliability=reliability, u=u)
     return _reported(*_positive(to_population(given["reliability"], given["u"])))
 
 
 def selected_reliability(reliability: ArrayLike, *, u: ArrayLike) -> Any:
-    """Carry a reliability from the population to the selected, given the variable's SD ratio."""
+    """Carry a reliability from the population to the selected: 1 − (1 − r_xx) / u².
+
+    Parameters
+    ----------
+    reliability : array_like
+        The reliability in the population.
+    u : array_like
+        The score's SD among the selected over its SD in the population.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        The reliability; NaN, with a warning, where no true-score variance is left.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Hunter, Schmidt and Le, "Implications of direct and indirect range restriction for meta-
+    analysis methods and findings".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.selected_reliability(0.9, u=0.7), 3)
+    0.796
+    """
     given = checked(reliability=reliability, u=u)
     return _reported(*_positive(to_population(given["reliability"], 1 / given["u"])))
 
 
 def true_score_u(u: ArrayLike, *, reliability: ArrayLike, reliability_in: str = "selected") -> Any:
-    """Return the SD ratio of true scores, given that of observed scores and their reliability."""
+    """Return the SD ratio of true scores, given that of observed scores and their reliability.
+
+    Parameters
+    ----------
+    u : array_like
+        The score's SD among the selected over its SD in the population.
+    reliability : array_like
+        The score's reliability.
+    reliability_in : {"selected", "population"}
+        The group in which it was estimated.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        The ratio; NaN, with a warning, where no true-score variance is left.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Hunter, Schmidt and Le, "Implications of direct and indirect range restriction for meta-
+    analysis methods and findings".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.true_score_u(0.7, reliability=0.8), 3)
+    0.659
+    """
     require_choice("reliability_in", reliability_in, ("selected", "population"))
     given = checked(reliability=reliability, u=u)
     # Seen from the population, selection has the ratio 1 / u, and so has the answer.

@@ -128,9 +128,21 @@ def correct(
     -------
     Correction
 
+    Raises
+    ------
+    DataError
+        If the case is unknown, lacks a statistic or is given one that it does not use, or a
+        statistic is outside its range.
+
+    References
+    ----------
+    Hunter, Schmidt and Le, "Implications of direct and indirect range restriction for
+    meta-analysis methods and findings".
+
     Examples
     --------
-    >>> correct("ii", 0.25, u_x=0.7)
+    >>> import selbias as sb
+    >>> sb.classical.correct("ii", 0.25, u_x=0.7)
     Case II: r = 0.346
     """
     chosen = _case_named(case)

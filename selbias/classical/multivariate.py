@@ -49,6 +49,9 @@ def pearson_lawley(
 ) -> MatrixCorrection:
     """Correct a covariance matrix for selection on some of its variables.
 
+    With V the covariances among the selected, Σ those of the selectors z in the population, and
+    B = V_zz⁻¹ V_z· every variable's slopes on them, the result is V + Bᵀ(Σ − V_zz)B.
+
     Parameters
     ----------
     covariance : array_like or pandas.DataFrame
@@ -77,6 +80,17 @@ def pearson_lawley(
     DataError
         If either matrix is not a possible covariance matrix, or the selectors are collinear. The
         result from any other input is admissible.
+
+    References
+    ----------
+    Lawley, "A note on Karl Pearson's selection formulae".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> found = sb.classical.pearson_lawley([[0.49, 0.175], [0.175, 1]], 1.0, selectors=[0])
+    >>> print(found.correlation[0, 1].round(3))
+    0.346
     """
     selected = _matrix("covariance", covariance)
     labelled = isinstance(covariance, pd.DataFrame)
