@@ -209,9 +209,9 @@ def report(errors):
     for name, table in (tables | {name: means[name][METHODS] for name in SETTINGS}).items():
         ranks, friedman, critical, pairs = compare_ranks(table)
         gain = np.log(table["no weighting"] / table["KMM"])
-        share = share_significant(errors[name][METHODS], critical) if name in SETTINGS else np.nan
+        share = name in SETTINGS and f"{share_significant(errors[name][METHODS], critical):.0%}"
         print(f"| {name} | {(gain > 0).sum()} |", *(f"{ranks[m]:.2f} |" for m in METHODS), end=" ")
-        print(f"{friedman:.3f} | {pairs.loc['KMM', 'no weighting']:.3f} | {share:.0%} |", end=" ")
+        print(f"{friedman:.3f} | {pairs.loc['KMM', 'no weighting']:.3f} | {share or ''} |", end=" ")
         print(f"{stats.wilcoxon(gain).pvalue:.3f} |")
         if name == FIRST:
             draw_ranks(ranks, critical, OUTPUT / "tran_ranks.png")

@@ -13,12 +13,10 @@ from selbias.classical.cases import (
     case_iv,
     case_v,
     disattenuate,
-    population_reliability,
-    selected_reliability,
-    true_score_u,
 )
 from selbias.classical.correction import Correction, correct
 from selbias.classical.multivariate import MatrixCorrection, pearson_lawley
+from selbias.classical.reliability import population_reliability, selected_reliability, true_score_u
 
 __all__ = [
     "Correction",

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from selbias.classical.correction import correct
-from selbias.classical.formulas import no_true_variance, to_population
-from selbias.classical.inputs import checked, require_choice, unwrapped
+from selbias.classical.inputs import unwrapped
 from selbias.errors import DataError
 
 
@@ -319,122 +318,6 @@ def disattenuate(r: ArrayLike, **reliabilities: Unpack[Reliabilities]) -> Any:
     return _estimate("none", r, reliabilities)
 
 
-def population_reliability(reliability: ArrayLike, *, u: ArrayLike) -> Any:
-    """Carry a reliability from the selected to the population: 1 − u²(1 − r_xx).
-
-    Parameters
-    ----------
-    reliability : array_like
-        The reliability among the selected.
-    u : array_like
-        The score's SD among the selected over its SD in the population.
-
-    Returns
-    -------
-    float or numpy.ndarray
-        The reliability; NaN, with a warning, where no true-score variance is left.
-
-    Raises
-    ------
-    DataError
-        If a statistic is outside its range, or the arrays do not broadcast.
-
-    References
-    ----------
-    Hunter, Schmidt and Le, "Implications of direct and indirect range restriction for meta-
-    analysis methods and findings".
-
-    Examples
-    --------
-    >>> import selbias as sb
-    >>> round(sb.classical.population_reliability(0.8, u=0.7), 3)
-    0.902
-    """
-    given = checked(reliability=reliability, u=u)
-    return _reported(*_positive(to_population(given["reliability"], given["u"])))
-
-
-def selected_reliability(reliability: ArrayLike, *, u: ArrayLike) -> Any:
-    """Carry a reliability from the population to the selected: 1 − (1 − r_xx) / u².
-
-    Parameters
-    ----------
-    reliability : array_like
-        The reliability in the population.
-    u : array_like
-        The score's SD among the selected over its SD in the population.
-
-    Returns
-    -------
-    float or numpy.ndarray
-        The reliability; NaN, with a warning, where no true-score variance is left.
-
-    Raises
-    ------
-    DataError
-        If a statistic is outside its range, or the arrays do not broadcast.
-
-    References
-    ----------
-    Hunter, Schmidt and Le, "Implications of direct and indirect range restriction for meta-
-    analysis methods and findings".
-
-    Examples
-    --------
-    >>> import selbias as sb
-    >>> round(sb.classical.selected_reliability(0.9, u=0.7), 3)
-    0.796
-    """
-    given = checked(reliability=reliability, u=u)
-    return _reported(*_positive(to_population(given["reliability"], 1 / given["u"])))
-
-
-def true_score_u(u: ArrayLike, *, reliability: ArrayLike, reliability_in: str = "selected") -> Any:
-    """Return the SD ratio of true scores, given that of observed scores and their reliability.
-
-    Parameters
-    ----------
-    u : array_like
-        The score's SD among the selected over its SD in the population.
-    reliability : array_like
-        The score's reliability.
-    reliability_in : {"selected", "population"}
-        The group in which it was estimated.
-
-    Returns
-    -------
-    float or numpy.ndarray
-        The ratio; NaN, with a warning, where no true-score variance is left.
-
-    Raises
-    ------
-    DataError
-        If a statistic is outside its range, or the arrays do not broadcast.
-
-    References
-    ----------
-    Hunter, Schmidt and Le, "Implications of direct and indirect range restriction for meta-
-    analysis methods and findings".
-
-    Examples
-    --------
-    >>> import selbias as sb
-    >>> round(sb.classical.true_score_u(0.7, reliability=0.8), 3)
-    0.659
-    """
-    require_choice("reliability_in", reliability_in, ("selected", "population"))
-    given = checked(reliability=reliability, u=u)
-    # Seen from the population, selection has the ratio 1 / u, and so has the answer.
-    power = 1 if reliability_in == "selected" else -1
-    other, cause = _positive(to_population(given["reliability"], given["u"] ** power))
-    return _reported(given["u"] * (given["reliability"] / other) ** (power / 2), cause)
-
-
-def _positive(reliability: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    fault = reliability <= 0
-    return np.where(fault, np.nan, reliability), np.where(fault, no_true_variance("the score"), "")
-
-
 def _estimate(case: str, r: ArrayLike, reliabilities: Reliabilities, **statistics: Any) -> Any:
     if unknown := set(reliabilities) - set(Reliabilities.__annotations__):
         raise DataError(
@@ -443,10 +326,10 @@ def _estimate(case: str, r: ArrayLike, reliabilities: Reliabilities, **statistic
             f"correct({case!r}, r, n=...)."
         )
     correction = correct(case, r, **statistics, **reliabilities)
-    return _reported(correction.estimate, correction.cause, depth=4)
+    return reported(correction.estimate, correction.cause, depth=4)
 
 
-def _reported(values: ArrayLike, causes: ArrayLike, *, depth: int = 3) -> Any:
+def reported(values: ArrayLike, causes: ArrayLike, *, depth: int = 3) -> Any:
     """Return the values, with one warning for each cause of failure among them."""
     flat = np.ravel(causes)
     for cause in dict.fromkeys(flat[flat != ""]):

@@ -1,0 +1,126 @@
+"""Reliabilities and SD ratios carried between the selected and the population."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from selbias.classical.cases import reported
+from selbias.classical.formulas import no_true_variance, to_population
+from selbias.classical.inputs import checked, require_choice
+
+
+def population_reliability(reliability: ArrayLike, *, u: ArrayLike) -> Any:
+    """Carry a reliability from the selected to the population: 1 − u²(1 − r_xx).
+
+    Parameters
+    ----------
+    reliability : array_like
+        The reliability among the selected.
+    u : array_like
+        The score's SD among the selected over its SD in the population.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        The reliability; NaN, with a warning, where no true-score variance is left.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Hunter, Schmidt and Le, "Implications of direct and indirect range restriction for meta-
+    analysis methods and findings".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.population_reliability(0.8, u=0.7), 3)
+    0.902
+    """
+    given = checked(reliability=reliability, u=u)
+    return reported(*_positive(to_population(given["reliability"], given["u"])))
+
+
+def selected_reliability(reliability: ArrayLike, *, u: ArrayLike) -> Any:
+    """Carry a reliability from the population to the selected: 1 − (1 − r_xx) / u².
+
+    Parameters
+    ----------
+    reliability : array_like
+        The reliability in the population.
+    u : array_like
+        The score's SD among the selected over its SD in the population.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        The reliability; NaN, with a warning, where no true-score variance is left.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Hunter, Schmidt and Le, "Implications of direct and indirect range restriction for meta-
+    analysis methods and findings".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.selected_reliability(0.9, u=0.7), 3)
+    0.796
+    """
+    given = checked(reliability=reliability, u=u)
+    return reported(*_positive(to_population(given["reliability"], 1 / given["u"])))
+
+
+def true_score_u(u: ArrayLike, *, reliability: ArrayLike, reliability_in: str = "selected") -> Any:
+    """Return the SD ratio of true scores, given that of observed scores and their reliability.
+
+    Parameters
+    ----------
+    u : array_like
+        The score's SD among the selected over its SD in the population.
+    reliability : array_like
+        The score's reliability.
+    reliability_in : {"selected", "population"}
+        The group in which it was estimated.
+
+    Returns
+    -------
+    float or numpy.ndarray
+        The ratio; NaN, with a warning, where no true-score variance is left.
+
+    Raises
+    ------
+    DataError
+        If a statistic is outside its range, or the arrays do not broadcast.
+
+    References
+    ----------
+    Hunter, Schmidt and Le, "Implications of direct and indirect range restriction for meta-
+    analysis methods and findings".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.classical.true_score_u(0.7, reliability=0.8), 3)
+    0.659
+    """
+    require_choice("reliability_in", reliability_in, ("selected", "population"))
+    given = checked(reliability=reliability, u=u)
+    # Seen from the population, selection has the ratio 1 / u, and so has the answer.
+    power = 1 if reliability_in == "selected" else -1
+    other, cause = _positive(to_population(given["reliability"], given["u"] ** power))
+    return reported(given["u"] * (given["reliability"] / other) ** (power / 2), cause)
+
+
+def _positive(reliability: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    fault = reliability <= 0
+    return np.where(fault, np.nan, reliability), np.where(fault, no_true_variance("the score"), "")
