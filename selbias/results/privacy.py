@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 # A cell is tiny if it holds somebody, and fewer people than this.
 SMALLEST_CELL = 5
-RARE = "(rare levels)"
+POOLED = "(smallest levels)"
 _OBSERVED = ("observed_data", "log_likelihood")
 _ROW_GROUPS = (*_OBSERVED, "constant_data", "posterior_predictive", "prior_predictive")
 
@@ -43,7 +43,7 @@ def public_balance(balance: pd.DataFrame) -> pd.DataFrame:
     for name, cells in balance[tiny].groupby(level="variable", sort=False):
         row = {"role": cells["role"].iloc[0], "imbalanced": cells["imbalanced"].any(), "tiny": True}
         row |= {gap: max(cells[gap].fillna(0), key=abs) for gap in ("smd_before", "smd_after")}
-        level = RARE if cells.index.get_level_values("level").any() else ""
+        level = POOLED if cells.index.get_level_values("level").any() else ""
         rows.append(pd.DataFrame(row, pd.MultiIndex.from_tuples([(name, level)])))
     return pd.concat(rows).rename_axis(balance.index.names)
 

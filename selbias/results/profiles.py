@@ -10,7 +10,7 @@ import pandas as pd
 
 from selbias.data.frames import Column
 from selbias.results.evidence import Evidence
-from selbias.results.privacy import RARE, SMALLEST_CELL, tiny_cells
+from selbias.results.privacy import POOLED, SMALLEST_CELL, tiny_cells
 
 _BINS = 30
 _BANDS, _SMALLEST_BAND = 10, 10
@@ -39,7 +39,7 @@ def overlap_profile(evidence: Evidence, balance: Callable[[], pd.DataFrame]) -> 
         size = len(column.levels)
         tiny = tiny_cells(*(np.bincount(codes, minlength=size) for codes in (everyone, chosen)))
         table = pd.DataFrame({name: np.bincount(*side, size) for name, side in sides.items()})
-        table = table.groupby(np.where(tiny, RARE, list(map(str, column.levels))), sort=False).sum()
+        table = table.groupby(np.where(tiny, POOLED, list(map(str, column.levels))), sort=False).sum()
     return (table / table.sum()).rename_axis(column.name)
 
 
@@ -51,11 +51,11 @@ def _inner_range(values: np.ndarray) -> tuple[float, float]:
 
 
 def _histogram(values: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Sum the weights in bins. Thin tails move inwards, and other thin bins share with the next."""
+    """Sum the weights in bins, spread evenly over runs of bins that are too thin to show alone."""
     masses = np.zeros(_BINS)
     if not len(values):
         return masses
-    bins = np.searchsorted(edges[1:-1], np.clip(values, *_inner_range(values)))
+    bins = np.searchsorted(edges[1:-1], values)
     counts, sums = np.bincount(bins), np.bincount(bins, weights)
     start = bins.min()
     for stop in range(start + 1, len(counts) + 1):

@@ -324,8 +324,9 @@ def test_stata_and_sas(tmp_path):
         missing_user_values={"grade": ["a"]},
     )
     pyreadstat.write_xport(EXPECTED, tmp_path / "pool.xpt")
-    stata, sas = (read_table(tmp_path / name) for name in ("pool.dta", "pool.xpt"))
+    pyreadstat.write_sas7bdat(EXPECTED, tmp_path / "pool.sas7bdat")
+    stata, *sas = (read_table(tmp_path / f"pool.{ending}") for ending in ("dta", "xpt", "sas7bdat"))
     assert stata.attrs["selbias"]["value_labels"] == {"grade": {1: "low", 2: "high"}}
     np.testing.assert_array_equal(stata.pop("grade").to_numpy(), [1, np.nan, 2], strict=True)
-    for table in (stata, sas):
+    for table in (stata, *sas):
         pd.testing.assert_frame_equal(table, EXPECTED, check_dtype=False)
