@@ -31,7 +31,7 @@ def axes(ax: "Axes | None" = None, *, size: tuple[float, float] = (6.4, 3.8)) ->
 
 
 def _add_fallback_fonts(ax: "Axes") -> None:
-    """Put East Asian fonts after those in use, where matplotlib looks for letters that they lack."""
+    """Put East Asian fonts after those in use, as fallbacks for letters that those lack."""
     from matplotlib import rcParams
     from matplotlib.text import Text
 

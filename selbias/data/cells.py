@@ -196,8 +196,8 @@ def _as_dates(text: pd.Series) -> list[pd.Series]:
 
 def _without_units(text: pd.Series, *, mixed: bool) -> tuple[pd.Series, int]:
     """Strip a percent sign that every cell has, or the column's one currency sign."""
-    # Accountants put a negative number in brackets, or its sign last.
-    if not text.str.fullmatch(r"\(\d+\)|\d[-+]?").all():
+    # Accountants bracket a negative number or put its sign last; ranges and grades only look so.
+    if not text.str.fullmatch(r"\(.*\)|\d[-+]?").all():
         text = text.str.replace(r"^\((.*\d.*)\)$", r"-\1", regex=True)
         text = text.str.replace(r"^(.*\d)-$", r"-\1", regex=True)
     if not mixed and text.str.endswith("%").all():

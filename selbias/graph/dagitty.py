@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from functools import cache
 from itertools import product
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import networkx as nx
 from lark import Lark, Token, Transformer_NonRecursive, UnexpectedInput
@@ -12,11 +12,9 @@ from lark.exceptions import VisitError
 
 from selbias.errors import GraphError, suggestion
 from selbias.graph import dot
+from selbias.graph.diagram import Diagram
 from selbias.graph.nodes import Node, by_name
 from selbias.graph.roles import ROLES, WORDS, add_common_cause
-
-if TYPE_CHECKING:
-    from selbias.graph.selection_graph import SelectionGraph
 
 # Commas separate names only inside a group: outside one, "a, b -> c" could mean two things.
 _GRAMMAR = r"""
@@ -230,7 +228,7 @@ def _written(name: Node) -> str:
     return str(name) if re.fullmatch(r"[A-Za-z0-9_.]+", str(name)) else _quoted(name)
 
 
-def write(graph: "SelectionGraph") -> str:
+def write(graph: Diagram) -> str:
     """Return dagitty text for a graph, its roles and its positions."""
     dag = graph.dag
     members = [graph.stages, graph.x, graph.y, graph.population, graph.sample_only, graph.latent]

@@ -94,7 +94,7 @@ def _request_weights(model: Any) -> None:
 
 
 def matched(values: Any, role: str, *labelled: Any) -> Any:
-    """Put rows in the order of the first of `labelled` that has an index, so sorting does no harm."""
+    """Order rows like the first of `labelled` that has an index, so that sorting does no harm."""
     index = next((one.index for one in labelled if isinstance(one, _LABELLED)), None)
     if index is None or not isinstance(values, _LABELLED) or values.index.equals(index):
         return values

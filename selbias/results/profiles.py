@@ -39,7 +39,8 @@ def overlap_profile(evidence: Evidence, balance: Callable[[], pd.DataFrame]) -> 
         size = len(column.levels)
         tiny = tiny_cells(*(np.bincount(codes, minlength=size) for codes in (everyone, chosen)))
         table = pd.DataFrame({name: np.bincount(*side, size) for name, side in sides.items()})
-        table = table.groupby(np.where(tiny, POOLED, list(map(str, column.levels))), sort=False).sum()
+        names = np.where(tiny, POOLED, list(map(str, column.levels)))
+        table = table.groupby(names, sort=False).sum()
     return (table / table.sum()).rename_axis(column.name)
 
 
@@ -57,7 +58,7 @@ def _histogram(values: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np
         return masses
     bins = np.searchsorted(edges[1:-1], values)
     counts, sums = np.bincount(bins), np.bincount(bins, weights)
-    start = bins.min()
+    start = int(bins.min())
     for stop in range(start + 1, len(counts) + 1):
         rest = counts[stop:].sum()
         if not rest or min(counts[start:stop].sum(), rest) >= SMALLEST_CELL:

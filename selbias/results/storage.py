@@ -27,7 +27,7 @@ _HDF5 = b"\x89HDF"
 
 
 def save_result(result: Any, path: str | PathLike[str], *, rows: bool = False) -> None:
-    """Write `result` to `path`, whole or not at all, and with what is about individuals if `rows`."""
+    """Write `result` whole or not at all; with `rows`, keep what is about individuals too."""
     require_free_or_result(path)
     packer = _Packer(own_trace=result.__getstate__()["trace"], rows=rows)
     tree = packer.storable(result.idata)
@@ -87,7 +87,7 @@ class _Packer:
             case None | bool() | int() | float() | str():
                 return value
             case _ if _is_record(value):
-                state = value._asdict() if isinstance(value, tuple) else value.__getstate__()
+                state = value._asdict() if hasattr(value, "_asdict") else value.__getstate__()
                 if "_measured" in state and not self.rows:
                     state = state | {"_measured": public_figures(state["_measured"])}
                 return ["record", type(value).__name__, self.pack(state)]

@@ -24,7 +24,7 @@ def read_text(content: bytes, suffix: str, options: Options) -> pd.DataFrame:
     except UnicodeError:
         raise DataError(
             f"it is not {options.encoding or 'utf-8'} text. Save it as CSV UTF-8, or name its "
-            "encoding: encoding='cp1252' for Windows, or encoding='utf-16' for Excel's Unicode Text."
+            "encoding: encoding='cp1252' for Windows, encoding='utf-16' for Excel's Unicode Text."
         ) from None
     except LookupError:
         raise DataError(f"there is no encoding called {options.encoding!r}.") from None

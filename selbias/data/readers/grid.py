@@ -30,8 +30,8 @@ class Options:
 
 def declare(table: pd.DataFrame, **declared: Any) -> pd.DataFrame:
     """Record what the source says of its columns, where the schema looks for it."""
-    nothing = {"value_labels": {}, "measures": {}, "missing": {}, "labels": {}, "text": []}
-    table.attrs["selbias"] = nothing | declared
+    empty: dict[str, Any] = {kind: {} for kind in ("value_labels", "measures", "missing", "labels")}
+    table.attrs["selbias"] = empty | {"text": []} | declared
     return table
 
 
