@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from selbias.analysis.options import as_names
@@ -20,6 +21,7 @@ class Identification:
 
     controls: StageControls
     verdict: Any = None
+    notes: tuple[str, ...] = ()
 
     @property
     def all_controls(self) -> tuple[Any, ...]:
@@ -50,7 +52,7 @@ def stage_controls(table: Table, controls: Any) -> StageControls:
         lists = (*(tuple(n for n in names if first[n] <= k) for k in range(table.last - 1)), names)
     for level, names in enumerate(lists):
         for name in names:
-            _require_measured(table, name, level, trusting=by_stage or not table.nested)
+            require_measured(table, name, level, trusting=by_stage or not table.nested)
     return lists
 
 
@@ -61,30 +63,83 @@ def identify(
     x: Sequence[Any],
     y: Sequence[Any],
 ) -> Identification:
-    """Return the controls for estimates about `x` and `y`, checked if there is a graph."""
-    for name in (*x, *y):
-        table.series(name)
+    """Return controls that recover the joint distribution of `x` and `y`, if a graph allows."""
+    require_nodes(table, graph, [*x, *y])
     if graph is None:
         return Identification(controls or ((),) * table.last)
-    if absent := [name for name in (*x, *y) if name not in graph.dag]:
-        raise GraphError(
-            f"{absent[0]!r} is not in the graph, so nothing says how it bears on selection. Add "
-            f"it, with its arrows, or correct the name. {suggestion(absent[0], graph.dag)}"
-        )
     x = [name for name in x if name not in y]
-    levels = {
-        node: table.measured_from(node) for node in table.frame.columns if node in graph.measured
-    }
-    verdict = _check(table, graph, controls, x, y, levels, hidden=y)
-    if not verdict and any(levels[name] < table.last for name in y):
-        again = _check(table, graph, controls, x, y, levels, hidden=())
-        chosen = {name for stage in _controls_of(again) for name in stage} if again else set()
-        # In a pool, outcomes of the unselected may serve as a control but never as the answer.
-        if not (table.nested and chosen >= {*x, *y}):
+    verdict = _check(table, graph, controls, x, y, hidden=y)
+    if not verdict and any(table.measured_from(name) < table.last for name in y):
+        again = _check(table, graph, controls, x, y, hidden=())
+        chosen = {name for stage in controls_of(again) for name in stage} if again else set()
+        # In a pool, outcomes of the unselected are the answer only if they came before selection.
+        if not (table.nested and chosen >= {*x, *y}) or set(y) <= earlier_nodes(table, graph):
             verdict = again
     if not verdict:
         raise NotRecoverableError(verdict)
-    return Identification(_controls_of(verdict), verdict)
+    return Identification(controls_of(verdict), verdict)
+
+
+def require_nodes(table: Table, graph: "SelectionGraph | None", names: Sequence[Any]) -> None:
+    """Refuse a name that the data, or any graph, lacks."""
+    for name in names:
+        table.series(name)
+        if graph is not None and name not in graph.dag:
+            raise GraphError(
+                f"{name!r} is not in the graph, so nothing says how it bears on selection. Add "
+                f"it, with its arrows, or correct the name. {suggestion(name, graph.dag)}"
+            )
+
+
+def stage_nodes(table: Table, graph: "SelectionGraph") -> tuple[Any, ...]:
+    """Return the nodes that stand for the table's stages."""
+    if table.last > 1:
+        renamed = len(graph.stages) == table.last and not set(table.stages) & set(graph.dag)
+        return graph.stages if renamed else table.stages
+    if table.stages[0] in graph.dag and table.stages[0] != graph.selection:
+        raise GraphError(
+            f"The rows are selected by {table.stages[0]!r}, but the graph's selection node is "
+            f"{graph.selection!r}. Build the graph with selection={table.stages[0]!r}, or "
+            "change selected=."
+        )
+    return graph.stages
+
+
+def measured_nodes(table: Table, graph: "SelectionGraph", level: int) -> list[Any]:
+    """Return the nodes that are columns, and are measured on the rows of one level."""
+    nodes = (name for name in table.frame.columns if name in graph.measured)
+    return [
+        name for name in nodes if name not in table.stages and table.measured_from(name) <= level
+    ]
+
+
+def earlier_nodes(table: Table, graph: "SelectionGraph") -> set[Any]:
+    """Return the causes of selection, which the unselected had too."""
+    return graph.ancestry.ancestors(node for node in stage_nodes(table, graph) if node in graph.dag)
+
+
+def real_for_the_rejected(table: Table, graph: "SelectionGraph") -> list[Any]:
+    """Return the columns in which one value on all the rejected rows is no placeholder.
+
+    That is what a case-control study looks like: every case is taken. The column must be a direct
+    cause of selection, and the table must show by an empty column that it leaves unknowns empty.
+    """
+    nodes = [name for name in table.frame.columns if name in graph.measured]
+    stages = [node for node in (*graph.stages, *table.stages) if node in graph.dag]
+    causes = {node for stage in stages for node in graph.dag.pred[stage]}
+    doubted = [
+        name
+        for name in nodes
+        if name in causes and table.measured_from(name, trusting=True) < table.measured_from(name)
+    ]
+    blanks = (table.series(name)[~table.selected].isna().all() for name in nodes)
+    return doubted if doubted and any(blanks) else []
+
+
+def controls_of(verdict: Any) -> StageControls:
+    """Return each stage's controls under a verdict that holds."""
+    stages = verdict.stage_controls if hasattr(verdict, "stage_controls") else [verdict.controls]
+    return tuple(tuple(sorted(names, key=str)) for names in stages)
 
 
 def _check(
@@ -93,45 +148,30 @@ def _check(
     controls: StageControls | None,
     x: Sequence[Any],
     y: Sequence[Any],
-    levels: Mapping[Any, int],
     *,
     hidden: Sequence[Any],
 ) -> Any:
+    stages = stage_nodes(table, graph)
     measured = [
-        [node for node, level in levels.items() if level <= k and node not in hidden]
+        [node for node in measured_nodes(table, graph, k) if node not in hidden]
         + list(controls[k] if controls else ())
         for k in range(table.last)
     ]
-    if table.last == 1:
-        if table.stages[0] in graph.dag and table.stages[0] != graph.selection:
-            raise GraphError(
-                f"The rows are selected by {table.stages[0]!r}, but the graph's selection node is "
-                f"{graph.selection!r}. Build the graph with selection={table.stages[0]!r}, or "
-                "change selected=."
-            )
-        verdict = graph.check(
-            x, y, population=measured[0], controls=controls[0] if controls else None
-        )
-        # What never varies among the selected, such as an earlier hurdle, is a last resort.
-        if not controls and any(_is_constant(table, name) for name in verdict.controls or ()):
-            costs = {name: 1000 for name in measured[0] if _is_constant(table, name)}
-            return graph.check(x, y, population=measured[0], costs=costs)
-        return verdict
-    renamed = len(graph.stages) == table.last and not set(table.stages) & set(graph.dag)
-    stages = graph.stages if renamed else table.stages
-    return graph.check_stages(stages, x=x, y=y, measured=measured, controls=controls)
+    if table.last > 1:
+        return graph.check_stages(stages, x=x, y=y, measured=measured, controls=controls)
+    check = partial(graph.check, x, y, query="joint" if x else "marginal", population=measured[0])
+    verdict = check(controls=controls[0] if controls else None)
+    # What never varies among the selected, such as an earlier hurdle, is a last resort.
+    if not controls and any(_is_constant(table, name) for name in verdict.controls or ()):
+        return check(costs={name: 1000 for name in measured[0] if _is_constant(table, name)})
+    return verdict
 
 
 def _is_constant(table: Table, name: Any) -> bool:
     return table.series(name, table.last).nunique(dropna=False) == 1
 
 
-def _controls_of(verdict: Any) -> StageControls:
-    stages = verdict.stage_controls if hasattr(verdict, "stage_controls") else [verdict.controls]
-    return tuple(tuple(sorted(names, key=str)) for names in stages)
-
-
-def _require_measured(table: Table, name: Any, level: int, *, trusting: bool) -> None:
+def require_measured(table: Table, name: Any, level: int, *, trusting: bool) -> None:
     if name in table.stages:
         raise DataError(f"{name!r} marks who was selected, so it cannot be a control. Remove it.")
     if table.measured_from(name, trusting=trusting) <= level:
@@ -140,8 +180,8 @@ def _require_measured(table: Table, name: Any, level: int, *, trusting: bool) ->
         raise DataError(
             f"Control {name!r} has one value on every row that did not pass "
             f"{table.stages[level]!r}, so it may be a placeholder there. If it is, leave those "
-            "cells empty. If it is real, say so by giving the controls stage by stage, as in "
-            f"controls={{{table.stages[level]!r}: [{name!r}, ...], ...}}."
+            "cells empty. If it is real, say so with "
+            f"types={{{name!r}: {table.kind(name)!r}}}, or give the controls stage by stage."
         )
     if table.nested:
         raise DataError(

@@ -8,7 +8,7 @@ A minimal Zk lies among the ancestors of the targets and of the stages so far, a
 at later stages, so choosing one stage at a time never blocks a later one.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -115,24 +115,27 @@ def check_in_order(
     *,
     ancestry: Ancestry | None = None,
     barred: Sequence[Collection[Node]] | None = None,
+    together: Mapping[Node, Collection[Node]] | None = None,
 ) -> StagedVerdict:
     """Find or test the controls of each stage, from what is `known` of those who reach it.
 
     An effect is checked on an `ancestry` that lacks some arrows, with nodes `barred` at each stage.
+    `together` lists the nodes behind a stage that stands for several hurdles.
     """
+    nodes = [(together or {}).get(stage, [stage]) for stage in stages]
     ancestry, barred = ancestry or graph.ancestry, barred or [()] * len(stages)
     targets = {*x, *y}
     chosen: list[tuple[Node, ...]] = []
     path = remedy = None
-    for number, stage in enumerate(stages):
-        passed = stages[:number]
+    for number, stage in enumerate(nodes):
+        passed = [node for earlier in nodes[:number] for node in earlier]
         allowed = set(known[number]).difference(barred[number])
-        separation = Separation(ancestry, [stage], targets, allowed, passed)
+        separation = Separation(ancestry, stage, targets, allowed, passed)
         found, path = separation.judge(controls[number], {})
         if path:
-            usable = graph.measured.difference(stages, barred[number])
+            usable = graph.measured.difference(*nodes, barred[number])
             costs = dict.fromkeys(known[number], 0.0) | dict.fromkeys(y, float(len(usable)))
-            separators = Separators(ancestry, [stage], targets, usable, passed)
+            separators = Separators(ancestry, stage, targets, usable, passed)
             remedy = recommend(separators, targets, costs)
             break
         chosen.append(tuple(found))
