@@ -15,6 +15,7 @@ from .graph import Verdict as Verdict
 from .graph import gallery as gallery
 from .graph import load_graph as load_graph
 from .learn import ImportanceWeighted as ImportanceWeighted
+from .meta.analysis import meta_analysis as meta_analysis
 from .results.diagnostics import Diagnostics as Diagnostics
 from .results.loading import load_result as load_result
 from .results.result import Result as Result

@@ -1,0 +1,1 @@
+"""Evidence pooled across studies, sites or years, by a hierarchical PyMC model."""

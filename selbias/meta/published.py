@@ -1,0 +1,163 @@
+"""A table of published correlations, checked and read."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from selbias.classical.formulas import to_population
+from selbias.data.frames import as_frame, read_numbers, rows_of, series_of
+from selbias.errors import DataError, listing
+from selbias.meta.artefacts import ARTEFACTS, Artefact, Attenuation
+from selbias.meta.studies import Studies
+from selbias.results.priors import DISATTENUATED
+
+_CASES = {
+    "ii": "direct range restriction (Case II)",
+    "iv": "indirect range restriction (Case IV)",
+    "none": "",
+}
+_WORDS = {
+    "u_x": "range restriction",
+    "reliability_x": "the predictor's unreliability",
+    "reliability_y": "the outcome's unreliability",
+}
+_LARGEST_U = 3.0
+
+
+def read_published(
+    table: Any, case: str | None, reliability_x_in: str, operational: bool
+) -> Studies:
+    """Read the columns r and n, and whichever artefacts the table has."""
+    frame = as_frame(table, "table of studies")
+    r = _column(frame, "r", lambda r: np.abs(r) < 1, "a correlation strictly between -1 and 1")
+    n = _column(frame, "n", lambda n: n > 3, "a sample size of at least 4")
+    given = {name: _artefact(frame, name) for name in ARTEFACTS if name in frame}
+    given = {name: values for name, values in given.items() if not np.isnan(values).all()}
+    attenuation = Attenuation(_case(case, given), reliability_x_in)
+    notes = list(_omissions(given, case, attenuation.case))
+    if attenuation.case == "none":
+        given.pop("u_x", None)
+    _refuse_contradictions(frame, given, reliability_x_in)
+    artefacts = {
+        name: Artefact.of(name, values, _errors(frame, name), n) for name, values in given.items()
+    }
+    artefacts = {name: artefact for name, artefact in artefacts.items() if artefact.known.any()}
+    notes += [
+        f"{gaps:,} of {len(frame):,} studies give no {name}. Theirs was drawn from the "
+        "distribution of the others', which assumes that studies which report it are typical."
+        for name, values in given.items()
+        if (gaps := np.isnan(values).sum())
+    ]
+    return Studies(
+        labels=_labels(frame),
+        name="correlation",
+        subject=_subject(attenuation.case, set(artefacts), operational),
+        estimates=np.arctanh(r),
+        errors=(n - 3) ** -0.5,
+        bias=1 / (2 * (n - 1)),
+        uncorrected=r,
+        frame=frame,
+        people=round(n.sum()),
+        artefacts=artefacts,
+        attenuation=attenuation,
+        extrapolates=attenuation.case != "none",
+        notes=tuple(notes),
+    )
+
+
+def _column(
+    frame: pd.DataFrame, name: str, valid: Any, what: str, gaps: bool = False
+) -> np.ndarray:
+    series = series_of(frame, name, "table of studies")
+    values = read_numbers(series)
+    if (bad := ~valid(values) & ~(gaps & np.isnan(values))).any():
+        way_out = "leave them empty" if gaps else "remove those studies"
+        raise DataError(
+            f"Column {name!r} must hold {what} for each study. Correct the values, or {way_out}.",
+            f"See {rows_of(series, bad)}.",
+        )
+    return values
+
+
+def _artefact(frame: pd.DataFrame, name: str) -> np.ndarray:
+    most, what = 1.0, "a reliability above 0 and at most 1"
+    if name == "u_x":
+        most = _LARGEST_U
+        what = f"the selected's SD over the applicants', above 0 and at most {most:g},"
+    return _column(frame, name, lambda v: (v > 0) & (v <= most), what, gaps=True)
+
+
+def _errors(frame: pd.DataFrame, name: str) -> np.ndarray:
+    if f"{name}_se" not in frame:
+        return np.full(len(frame), np.nan)
+    return _column(frame, f"{name}_se", lambda se: se >= 0, "a standard error", gaps=True)
+
+
+def _case(case: str | None, given: dict[str, np.ndarray]) -> str:
+    if case is None:
+        return "none" if "u_x" not in given else "iv" if "reliability_x" in given else "ii"
+    key = str(case).casefold().removeprefix("case").strip(" _")
+    if key not in _CASES:
+        raise DataError(
+            f"case must be 'ii' (direct selection), 'iv' (indirect) or 'none'; got {case!r}."
+        )
+    needs = {"ii": ["u_x"], "iv": ["u_x", "reliability_x"], "none": []}[key]
+    if lacking := [name for name in needs if name not in given]:
+        raise DataError(
+            f"Case {key.upper()} needs {listing(lacking)} for at least one study. Add the column, "
+            "or leave case= out to correct only what the table describes."
+        )
+    return key
+
+
+def _omissions(given: dict[str, np.ndarray], asked: str | None, case: str) -> Iterator[str]:
+    if absent := [name for name in ARTEFACTS if name not in given]:
+        yield (
+            "Not corrected, as the table has no values for it: "
+            f"{'; '.join(f'{_WORDS[name]} ({name})' for name in absent)}."
+        )
+    if "u_x" in given and case == "none":
+        yield "The column u_x was not used, as case='none'."
+    if asked is None and case == "iv":
+        yield "Selection was taken to be indirect. If it was on the predictor, pass case='ii'."
+    if asked is None and case == "ii":
+        yield (
+            "Selection was taken to be on the predictor itself. Indirect selection (case='iv') "
+            "needs reliability_x, and usually gives a larger correction."
+        )
+
+
+def _refuse_contradictions(frame: pd.DataFrame, given: dict[str, np.ndarray], group: str) -> None:
+    if "u_x" in given and "reliability_x" in given:
+        u = given["u_x"] ** (1 if group == "selected" else -1)
+        if (bad := to_population(given["reliability_x"], u) <= 0).any():
+            raise DataError(
+                f"In some studies u_x and reliability_x (read as that among the {group}) leave the "
+                "predictor no true-score variance. Check them and reliability_x_in=, or leave one "
+                "of the two cells empty.",
+                f"See {rows_of(frame['u_x'], bad)}.",
+            )
+
+
+def _labels(frame: pd.DataFrame) -> pd.Index:
+    """Label studies by the column "study" or else the index, numbering any that repeat."""
+    labels = (
+        pd.Index(series_of(frame, "study")) if "study" in frame else frame.index.to_flat_index()
+    )
+    if labels.has_duplicates:
+        text = pd.Series([str(label) for label in labels])
+        turn = " (" + (text.groupby(text).cumcount() + 1).astype(str) + ")"
+        labels = pd.Index(text + turn.where(text.duplicated(keep=False), ""))
+    return labels.rename("study")
+
+
+def _subject(case: str, artefacts: set[str], operational: bool) -> str:
+    sides = {"reliability_x": "the predictor", "reliability_y": "the outcome"}
+    if operational:
+        del sides["reliability_x"]
+    measured = " and ".join(side for name, side in sides.items() if name in artefacts)
+    done = [f"{DISATTENUATED} of {measured}"] * bool(measured)
+    done += [f"{'and' if done else 'corrected'} for {_CASES[case]}"] * (case != "none")
+    return f"correlation, {' '.join(done) or 'as reported'}"
