@@ -1,0 +1,137 @@
+"""Cox's proportional hazards model, with weights, Efron's rule for ties, and influence functions.
+
+statsmodels' PHReg takes no weights and gives no influence on the baseline hazard.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from selbias.errors import DataError
+
+
+@dataclass(frozen=True, eq=False)
+class Hazards:
+    """A fitted model. The parameters are the coefficients, and the baseline hazard summed to `at`.
+
+    Attributes
+    ----------
+    coefficients, cumulative : numpy.ndarray
+    influence : numpy.ndarray
+        Each row's influence on both, side by side.
+    doubt : numpy.ndarray
+        A root, shaped (coefficient, parameter), of the covariance that the prior leaves.
+    times, steps : numpy.ndarray
+        Every distinct time, and the baseline hazard summed to it.
+    """
+
+    coefficients: np.ndarray
+    cumulative: np.ndarray
+    influence: np.ndarray
+    doubt: np.ndarray
+    times: np.ndarray
+    steps: np.ndarray
+
+
+def fit_hazards(
+    time: np.ndarray,
+    event: np.ndarray,
+    design: np.ndarray,
+    weights: np.ndarray,
+    prior_sd: np.ndarray,
+    at: np.ndarray,
+) -> Hazards:
+    """Find the posterior mode under independent normal priors on the coefficients."""
+    order = np.argsort(time, kind="stable")
+    sets = _RiskSets(time[order], event[order] == 1, design[order], weights[order] / weights.mean())
+    precision, coefficients = prior_sd**-2.0, np.zeros(design.shape[1])
+    here = _Likelihood(sets, coefficients, precision)
+    for _ in range(100):
+        step = np.linalg.solve(here.information, here.score)
+        if step @ here.score < 1e-12:
+            break
+        while (
+            trial := _Likelihood(sets, coefficients + step, precision)
+        ).value < here.value - 1e-9:
+            step /= 2
+        here, coefficients = trial, coefficients + step
+    else:
+        raise DataError("The model of turnover did not converge. Use fewer controls.")
+
+    inverse = np.linalg.inv(here.information)
+    reached = sets.time[sets.event, None] <= at
+    # A larger coefficient takes some of the hazard from the baseline.
+    carried = np.hstack([np.eye(len(inverse)), -(here.mean.T * here.hazard) @ reached])
+    influence = here.residuals() @ inverse @ carried
+    share = reached / here.total[:, None]
+    influence[sets.event, len(inverse) :] += sets.tie_means(share)
+    influence[:, len(inverse) :] -= here.risk[:, None] * sets.exposure(here.hazard[:, None] * share)
+    times, last = np.unique(sets.time[sets.event], return_counts=True)
+    return Hazards(
+        coefficients,
+        here.hazard @ reached,
+        (sets.weights[:, None] * influence)[np.argsort(order)],
+        inverse / prior_sd[:, None] @ carried,
+        times,
+        np.cumsum(here.hazard)[np.cumsum(last) - 1],
+    )
+
+
+class _RiskSets:
+    """Rows in order of time. Arrays over events have a row for each, in the same order."""
+
+    def __init__(
+        self, time: np.ndarray, event: np.ndarray, design: np.ndarray, weights: np.ndarray
+    ) -> None:
+        self.time, self.event, self.design, self.weights = time, event, design, weights
+        ended = time[event]
+        _, self._starts, self._tie, self._size = np.unique(ended, True, True, True)
+        position = np.arange(len(ended)) - self._starts[self._tie]
+        self._gone = (position / self._size[self._tie])[:, None]
+        self._first, self._seen = (
+            np.searchsorted(time, ended),
+            np.searchsorted(ended, time, "right"),
+        )
+        self.event_weights = self.tie_means(weights[event, None])[:, 0]
+
+    def tie_sums(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self._starts)[self._tie]
+
+    def tie_means(self, values: np.ndarray) -> np.ndarray:
+        return self.tie_sums(values) / self._size[self._tie, None]
+
+    def at_risk(self, values: np.ndarray) -> np.ndarray:
+        """For each event, sum over the rows at risk; those tied with it leave by degrees."""
+        everyone = np.cumsum(values[::-1], axis=0)[::-1][self._first]
+        return everyone - self._gone * self.tie_sums(values[self.event])
+
+    def exposure(self, values: np.ndarray) -> np.ndarray:
+        """For each row, sum over the events at which it was at risk."""
+        total = np.pad(np.cumsum(values, axis=0), ((1, 0), (0, 0)))[self._seen]
+        total[self.event] -= self.tie_sums(self._gone * values)
+        return total
+
+
+class _Likelihood:
+    """The penalised partial likelihood at one point, with its derivatives."""
+
+    def __init__(self, sets: _RiskSets, coefficients: np.ndarray, precision: np.ndarray) -> None:
+        self._sets, x, weights = sets, sets.design, sets.weights
+        index = x @ coefficients
+        self.risk = np.exp(index.clip(-100, 100))
+        sums = sets.at_risk((weights * self.risk)[:, None] * np.column_stack([np.ones(len(x)), x]))
+        self.total = sums[:, 0].clip(1e-200)
+        self.mean, self.hazard = sums[:, 1:] / self.total[:, None], sets.event_weights / self.total
+        self._expected = self.risk * sets.exposure(self.hazard[:, None])[:, 0]
+        self.value = (weights * sets.event) @ index - sets.event_weights @ np.log(self.total)
+        self.value -= precision @ coefficients**2 / 2
+        self.score = (weights * (sets.event - self._expected)) @ x - precision * coefficients
+        self.information = (x.T * weights * self._expected) @ x + np.diag(precision)
+        self.information -= (self.mean.T * sets.event_weights) @ self.mean
+
+    def residuals(self) -> np.ndarray:
+        """Return each row's derivative of the score by its weight."""
+        sets = self._sets
+        residuals = (sets.event - self._expected)[:, None] * sets.design
+        residuals[sets.event] -= sets.tie_means(self.mean)
+        return residuals + self.risk[:, None] * sets.exposure(self.hazard[:, None] * self.mean)

@@ -1,0 +1,207 @@
+"""A predictor cut into bands: how many people fall in each, and how they would do."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri
+
+from selbias.analysis.analysis import Analysis
+from selbias.analysis.checks import numbers_between, require_between
+from selbias.data.table import FEWEST_SELECTED
+from selbias.data.variables import Variable
+from selbias.errors import DataError, listing
+from selbias.estimands.second_moments import means
+from selbias.inference.moments import Draws, Groups
+from selbias.inference.population import Population
+from selbias.validation import normal_theory
+from selbias.validation.drawn import Joint, as_draws, joint_moments
+
+MOST_BANDS = 20
+
+
+def read_bands(bands: Any) -> int | np.ndarray:
+    """Return a number of bands, or the cut scores between them."""
+    if isinstance(bands, Integral):
+        require_between("bands", bands, 1, MOST_BANDS + 1)
+        return int(bands)
+    if np.ndim(bands) != 1:
+        raise DataError(f"bands must be a whole number or a list of cut scores; got {bands!r}.")
+    return numbers_between("bands", bands, -np.inf, np.inf, most=MOST_BANDS - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Success:
+    """Reaching a level of the criterion.
+
+    Attributes
+    ----------
+    reached : Variable
+    boundary : float
+        Midway between the values seen on either side. On a short scale, a 4 that loses a little to
+        its rater's leniency is still nearer 4 than 3.
+    """
+
+    y: Variable
+    reached: Variable
+    boundary: float
+
+    @classmethod
+    def of(cls, analysis: Analysis, y: Variable, success: float) -> "Success":
+        require_between("success", success)
+        given = analysis.table.column(analysis.y[0], y.level).values if y.level else y.values
+        given = given if given.dtype.kind == "f" else y.values
+        selected = analysis.observed.chain.descend(given, y.level, analysis.table.last)
+        if not selected.min() < success <= selected.max():
+            raise DataError(
+                f"All of the selected are on one side of success={success:g}. Choose a value "
+                f"within the range of {y.name!r}."
+            )
+        boundary = (given[given < success].max() + given[given >= success].min()) / 2
+        reached = (y.values >= boundary).astype(float)
+        return cls(y, Variable(f"{y.name} >= {success:g}", reached, y.level), boundary)
+
+    def latent(self, population: Population, joint: Joint) -> tuple[np.ndarray, np.ndarray]:
+        """Return draws of the base rate, and of the correlation in a bivariate normal."""
+        if self.y.binary or population.chain.first.target.any():
+            rate = means(population, [self.reached]).quantities["mean"][:, 0, 0]
+        else:
+            rate = ndtr((joint.mean[:, 1] - self.boundary) / joint.sd[:, 1])
+        return rate, normal_theory.biserial(joint.r, rate) if self.y.binary else joint.r
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """A predictor whose rows, weighted if need be, show its distribution in the population."""
+
+    analysis: Analysis
+    x: Variable
+    notes: tuple[str, ...] = ()
+
+    def quantiles(self, probs: np.ndarray) -> np.ndarray:
+        rows = self.analysis.population.rows([self.x])
+        values = rows.values[:, 0]
+        return np.quantile(values, probs, weights=rows.shares, method="inverted_cdf")
+
+    def counts(self, edges: np.ndarray) -> np.ndarray:
+        """Return the number of rows that describe each band."""
+        rows = self.analysis.population.rows([self.x])
+        codes = np.searchsorted(edges, rows.values[rows.shares > 0, 0], side="right")
+        return np.bincount(codes, minlength=len(edges) + 1)
+
+    def shares(self, population: Population, cuts: np.ndarray) -> np.ndarray:
+        """Draw the share of people at or above each cut."""
+        x = self.x
+        above = [Variable("(above)", (x.values >= cut).astype(float), x.level) for cut in cuts]
+        return means(population, above).quantities["mean"][:, 0]
+
+    def expected(self, population: Population, edges: np.ndarray, y: Variable | Success) -> Draws:
+        """Draw the quantity "expected": the mean of `y`, or the rate of success, in each band."""
+        outcome = y.reached if isinstance(y, Success) else y
+        if population is self.analysis.observed:
+            chain, codes = population.chain, self.selected_codes(edges)
+            shares, values = chain.shares[-1], chain.values(outcome, chain.last)
+            total, mass = (np.bincount(codes, w, len(edges) + 2) for w in (shares * values, shares))
+            mean = total[:-1] / np.where(self.thin(edges), np.nan, mass[:-1])
+            return Draws({"expected": mean[None, None]})
+        return self._expected(population, edges, y)
+
+    def _expected(self, population: Population, edges: np.ndarray, y: Variable | Success) -> Draws:
+        outcome = y.reached if isinstance(y, Success) else y
+        draws = means(replace(population, groups=self.groups(edges)), [outcome])
+        return as_draws(draws, {"expected": draws.quantities["mean"]})
+
+    def edges(self, bands: Any) -> np.ndarray:
+        """Return the user's cut scores, or rounded ones that split the population about evenly."""
+        if not isinstance(count := read_bands(bands), int):
+            return count
+        lowest, *inner, highest = self.quantiles(np.r_[1e-9, np.arange(1, count) / count, 1 - 1e-9])
+        spread = np.ptp(inner) / count or (highest - lowest) / 6 / count
+        edges = np.unique(np.round(inner, 1 - int(np.floor(np.log10(spread)))))
+        # Ties at the lowest value would leave the first band empty.
+        edges = edges[(edges > lowest) & (edges <= highest)]
+        return edges if len(edges) else np.unique(self.x.values)[1:2]
+
+    def labels(self, edges: np.ndarray) -> pd.Index:
+        shown = [f"{edge:z.10g}" for edge in edges]
+        inner = [f"{low} to under {high}" for low, high in pairwise(shown)]
+        return pd.Index([f"under {shown[0]}", *inner, f"{shown[-1]} or more"], name=self.x.name)
+
+    def groups(self, edges: np.ndarray) -> Groups:
+        codes = np.searchsorted(edges, self.x.values, side="right")
+        return Groups(codes, tuple(self.labels(edges)), self.x.level)
+
+    def selected_codes(self, edges: np.ndarray) -> np.ndarray:
+        """Return each selected row's band; one past the last if it has no score."""
+        values = self.analysis.observed.chain.values(self.x, self.analysis.table.last)
+        return np.searchsorted(edges, values, side="right") + np.isnan(values)
+
+    def thin(self, edges: np.ndarray) -> np.ndarray:
+        """Return which bands hold too few of the selected to speak for themselves."""
+        return np.bincount(self.selected_codes(edges), None, len(edges) + 2)[:-1] < FEWEST_SELECTED
+
+    def require_filled(self, edges: np.ndarray) -> None:
+        if (empty := self.counts(edges) < FEWEST_SELECTED).any():
+            who = "selected " * (self.analysis.estimator == "weights")
+            raise DataError(
+                f"Each band needs at least {FEWEST_SELECTED} {who}rows; too few are in "
+                f"{listing(self.labels(edges)[empty])}. Use fewer or wider bands."
+            )
+
+
+class NormalScores(Scores):
+    """A predictor that part of the population lacks, so that only its moments are known."""
+
+    def _moments(self) -> tuple[float, float]:
+        moments = self.analysis.population.moments([self.x])
+        return moments.mean.item(), np.sqrt(moments.covariance.item())
+
+    def quantiles(self, probs: np.ndarray) -> np.ndarray:
+        mean, sd = self._moments()
+        return mean + sd * ndtri(probs)
+
+    def counts(self, edges: np.ndarray) -> np.ndarray:
+        mean, sd = self._moments()
+        people = max(len(self.analysis.table.passed), 1000)
+        return people * np.diff(np.r_[0, ndtr((edges - mean) / sd), 1])
+
+    def shares(self, population: Population, cuts: np.ndarray) -> np.ndarray:
+        joint = joint_moments(population, [self.x])
+        return ndtr((joint.mean - cuts) / joint.sd)
+
+    def _expected(self, population: Population, edges: np.ndarray, y: Variable | Success) -> Draws:
+        if isinstance(y, Variable) and y.binary:
+            # A straight line would leave the two values, so the share of the higher is drawn.
+            low, high = y.values.min(), y.values.max()
+            draws = self._expected(population, edges, Success.of(self.analysis, y, high))
+            return as_draws(draws, {"expected": low + (high - low) * draws.quantities["expected"]})
+        joint = joint_moments(population, [self.x, y.y if isinstance(y, Success) else y])
+        ends = normal_theory.standard_edges(edges, joint.mean[:, 0], joint.sd[:, 0])
+        share, centre, _ = normal_theory.band_moments(ends)
+        if isinstance(y, Success):
+            rate, r = y.latent(population, joint)
+            both = normal_theory.both_above(
+                ends, normal_theory.threshold(rate)[:, None], r[:, None]
+            )
+            return as_draws(joint.source, {"expected": (-np.diff(both) / share).clip(0, 1)})
+        slope = (joint.r * joint.sd[:, 1])[:, None]
+        return as_draws(joint.source, {"expected": joint.mean[:, 1:] + slope * centre})
+
+
+def read_scores(analysis: Analysis) -> Scores:
+    """Return the question's predictor, with the best way to know its distribution."""
+    if analysis.x[0] in analysis.y:
+        raise DataError("x and y must be different columns.")
+    (x,) = analysis.variables(analysis.x[:1])
+    complete = not np.isnan(x.values).any()
+    if complete and (not x.level or analysis.estimator == "weights"):
+        return Scores(analysis, x)
+    unknown = f"{x.name!r} is not known for everyone"
+    if complete and analysis.estimator == "doubly_robust":
+        weighted = replace(analysis, options=replace(analysis.options, estimator="weights"))
+        return Scores(weighted, x, (f"Weights alone were used, since {unknown}.",))
+    note = f"Since {unknown}, it was taken to be jointly normal with the outcome."
+    return NormalScores(analysis, x, (note,))

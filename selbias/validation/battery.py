@@ -1,0 +1,165 @@
+"""Several predictors used together: their composite, and what one adds to the others."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from selbias.analysis.analysis import Analysis, Label
+from selbias.analysis.options import require_choice
+from selbias.analysis.questions import MOST_VARIABLES
+from selbias.data.variables import Variable
+from selbias.errors import DataError, listing
+from selbias.estimands.regression import require_estimable
+from selbias.inference.moments import Draws
+from selbias.inference.population import Population
+from selbias.results.result import Result
+from selbias.validation.drawn import as_draws, joint_moments
+
+
+def explained_share(drawn):
+    return drawn
+
+
+def battery(analysis: Analysis, weights: Any, *, standardize: bool) -> Result:
+    """Return the validity that a composite would show in new applicants."""
+    variables, names = read_battery(analysis), list(analysis.x)
+    given = _read_weights(weights, names)
+    first, second = np.triu_indices(len(names), 1)
+
+    def estimand(population: Population) -> Draws:
+        joint = joint_moments(population, variables)
+        matrix, validities = joint.correlation, joint.correlation[:, -1, :-1]
+        if given is None:
+            used = _betas(matrix)
+            composite = np.sqrt(explained_share(np.sum(used * validities, axis=1)))
+            cross = cross_validity(matrix, used)
+        else:
+            used = given * (np.ones_like(validities) if standardize else joint.sd[:, :-1])
+            used = used / np.abs(used).sum(axis=1, keepdims=True)
+            cross = composite = composite_validity(matrix, used)
+        found = {
+            "cross_validity": cross,
+            "composite": composite,
+            "weights": used,
+            "validities": validities,
+            "differences": validities[:, first] - validities[:, second],
+            "r": matrix[:, *np.triu_indices(len(variables), 1)],
+        }
+        return as_draws(joint.source, found)
+
+    (y,), terms = analysis.y, pd.Index(names, name="predictor")
+    kind = "fitted" if given is None else "unit" if isinstance(weights, str) else "given"
+    pairs = pd.MultiIndex.from_tuples(combinations([*names, y], 2), names=["first", "second"])
+    contrasts = pd.Index([f"{a} - {b}" for a, b in combinations(names, 2)], name="predictors")
+    labels = {
+        "cross_validity": Label(f"Cross-validity for {y} of {_joined(names)}, with {kind} weights"),
+        "composite": Label("Multiple R" if given is None else "Validity of the composite"),
+        "weights": Label("Weights on standard scores", terms),
+        "validities": Label(f"Validity of each for {y}", terms),
+        "differences": Label("Differences between validities", contrasts),
+        "r": Label("Correlations", pairs),
+    }
+    note = (
+        "Cross-validity is what the weights fitted here would give in new applicants. The multiple "
+        "R is what the population's own weights would give. The uncorrected values are not "
+        "adjusted for chance."
+        if given is None
+        else "These weights were not fitted here, so the composite's validity needs no shrinkage. "
+        "If you chose them after seeing these data, it is too high."
+    )
+    return analysis.result(estimand, labels, notes=[note])
+
+
+def incremental_validity(analysis: Analysis, added: Sequence[Any], base: Sequence[Any]) -> Result:
+    """Return what `added` gives to R² beyond `base`."""
+    (y,) = analysis.y
+    if not added or not base or len({y, *added, *base}) <= len(added) + len(base):
+        raise DataError("x and over= must each name one or more columns, all different, and not y.")
+    variables, count = read_battery(analysis), len(added)
+
+    def estimand(population: Population) -> Draws:
+        joint = joint_moments(population, variables)
+        full, reduced = joint.correlation, joint.correlation[:, count:, count:]
+        before, after = (np.sum(_betas(m) * m[:, -1, :-1], axis=1) for m in (reduced, full))
+        partial = explained_share(((after - before) / (1 - before)).clip(0, 1))
+        before = explained_share(before)
+        after = before + partial * (1 - before)
+        found = {
+            "delta_r_squared": after - before,
+            "r_squared": np.column_stack([before, after]),
+            "delta_r": np.sqrt(after) - np.sqrt(before),
+            "betas": _betas(full)[:, :count],
+        }
+        return as_draws(joint.source, found)
+
+    labels = {
+        "delta_r_squared": Label(f"ΔR² for {y} from adding {_joined(added)} to {_joined(base)}"),
+        "r_squared": Label("R²", pd.Index(["before", "after"], name="model")),
+        "delta_r": Label("ΔR"),
+        "betas": Label("Standardised weights of the added", pd.Index(added, name="term")),
+    }
+    note = "R² and ΔR² are net of what chance would explain; the uncorrected values are not."
+    return analysis.result(estimand, labels, notes=[note])
+
+
+def read_battery(analysis: Analysis, most: int = MOST_VARIABLES - 1) -> list[Variable]:
+    """Return the predictors and then the criterion."""
+    if analysis.y[0] in analysis.x or not 2 <= len(analysis.x) <= most:
+        raise DataError(
+            f"Give 2 to {most} different predictors, none of them the criterion; "
+            f"got {listing(analysis.x) or 'none'}."
+        )
+    variables = analysis.variables([*analysis.x, *analysis.y])
+    require_estimable(analysis.observed, variables, intercept=True)
+    return variables
+
+
+def composite_validity(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the correlation of a weighted sum of standard scores with the last variable."""
+    spread = (weights[..., None, :] @ matrix[..., :-1, :-1] @ weights[..., None])[..., 0, 0]
+    return np.sum(weights * matrix[..., -1, :-1], axis=-1) / np.sqrt(spread.clip(1e-300))
+
+
+def cross_validity(matrix: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Draw the population's validity for the weights chosen from these data.
+
+    `chosen` holds those weights, and then the ones that each of the first draws would choose. How
+    much better a draw's weights look in that draw than in the estimate is how much better the
+    estimate's look here than in the population: Efron's optimism.
+    """
+    drawn = matrix[: len(chosen)]
+    optimism = composite_validity(drawn, chosen) - composite_validity(matrix[:1], chosen)
+    shift = optimism.sum(axis=0) / max(len(chosen) - 1, 1)
+    return (composite_validity(matrix, chosen[:1]) - shift).clip(-1, 1)
+
+
+def _betas(matrix: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(matrix[:, :-1, :-1], matrix[:, :-1, -1:])[..., 0]
+
+
+def _read_weights(weights: Any, names: Sequence[Any]) -> np.ndarray | None:
+    """Return a weight for each predictor, or None if they are to be fitted."""
+    if weights is None or isinstance(weights, str):
+        require_choice("weights", weights, ("fitted", "unit"), optional=True)
+        return np.ones(len(names)) if weights == "unit" else None
+    if isinstance(weights, Mapping | pd.Series):
+        if set(weights.keys()) != set(names):
+            raise DataError(
+                f"weights must name each of {listing(names)}; got {listing(weights.keys())}."
+            )
+        weights = [weights[name] for name in names]
+    array = np.ravel(weights)
+    usable = array.dtype.kind in "iuf" and len(array) == len(names) and np.isfinite(array).all()
+    if not usable or not array.any():
+        raise DataError(
+            f"weights must be 'fitted', 'unit', or {len(names)} finite numbers that are not all 0; "
+            f"got {weights!r}."
+        )
+    return array.astype(float)
+
+
+def _joined(names: Sequence[Any]) -> str:
+    return ", ".join(map(str, names))
