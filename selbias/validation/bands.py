@@ -120,7 +120,7 @@ class Scores:
             return count
         lowest, *inner, highest = self.quantiles(np.r_[1e-9, np.arange(1, count) / count, 1 - 1e-9])
         spread = np.ptp(inner) / count or (highest - lowest) / 6 / count
-        edges = np.unique(np.round(inner, 1 - int(np.floor(np.log10(spread)))))
+        edges = np.unique(np.round(inner, 1 - int(np.floor(np.log10(spread))))) + 0.0
         # Ties at the lowest value would leave the first band empty.
         edges = edges[(edges > lowest) & (edges <= highest)]
         return edges if len(edges) else np.unique(self.x.values)[1:2]

@@ -165,8 +165,8 @@ def _read_raters(table: Table, raters: Sequence[Any], seen: np.ndarray) -> np.nd
         raise DataError(f"{gaps:,} ratings have no rater in {listing(raters)}. Fill those in.")
     if not 2 <= len(found) <= min(MOST_RATERS, len(codes) - FEWEST_SELECTED):
         raise DataError(
-            f"raters= needs 2 to {MOST_RATERS} raters, many of whom rated several people; there are "
-            f"{len(found):,} for {len(codes):,} ratings. Check the columns, or leave the option out."
+            f"raters= needs 2 to {MOST_RATERS} raters, many of whom rated several people; there "
+            f"are {len(found):,} for {len(codes):,} ratings. Check the columns, or leave it out."
         )
     return codes
 

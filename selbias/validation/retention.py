@@ -30,7 +30,10 @@ _CURVE_POINTS = 8
 def retention(analysis: Analysis, time: Any, event: Any, at: Any, bands: Any) -> Result:
     """Return retention at each time; with a score, by band too, and the score's concordance."""
     question = _Retention(analysis, time, event, at, bands)
-    asked, curve = (pd.Index(times, name=time) for times in (question.at, question.grid))
+    asked, curve = (
+        pd.Index(times if (times % 1).any() else times.astype(int), name=time)
+        for times in (question.at, question.grid)
+    )
     labels = {
         "retention": Label("Share still employed", asked),
         "restricted_mean": Label(f"Mean {time} served in the first {question.at[-1]:g}"),

@@ -45,8 +45,8 @@ class TurnoverModel:
         terms = list(self._columns())
         if len(terms) > MOST_TERMS:
             raise DataError(
-                f"The model of turnover would have {len(terms):,} terms; the limit is {MOST_TERMS}. "
-                "Merge the controls' rare levels."
+                f"The model of turnover would have {len(terms):,} terms; the limit is "
+                f"{MOST_TERMS}. Merge the controls' rare levels."
             )
         return [term for term, _ in terms], np.array([sd for _, sd in terms])
 

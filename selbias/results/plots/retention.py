@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def curves(
     result: "Result", ax: "Axes | None", *, prob: float = 0.95, bands: bool = True
 ) -> "Axes":
-    """Draw each band's corrected curve if there are bands, and else everyone's beside the selected's."""
+    """Draw each band's corrected curve, or else everyone's beside that of the selected."""
     from matplotlib import colormaps
 
     ax, overall = style.axes(ax), result.curve.summary(prob)
