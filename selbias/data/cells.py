@@ -197,8 +197,9 @@ def _as_dates(text: pd.Series) -> list[pd.Series]:
 def _without_units(text: pd.Series, *, mixed: bool) -> tuple[pd.Series, int]:
     """Strip a percent sign that every cell has, or the column's one currency sign."""
     # Accountants bracket a negative number or put its sign last; ranges and grades only look so.
-    if not text.str.fullmatch(r"\(.*\)|\d[-+]?").all():
+    if mixed or not text.str.startswith("(").all():
         text = text.str.replace(r"^\((.*\d.*)\)$", r"-\1", regex=True)
+    if not text.str.fullmatch(r"\d[-+]?").all():
         text = text.str.replace(r"^(.*\d)-$", r"-\1", regex=True)
     if not mixed and text.str.endswith("%").all():
         return text.str.removesuffix("%").str.strip(), 100 if len(text) else 1
