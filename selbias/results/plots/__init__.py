@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from selbias.errors import DataError, listing, suggestion
-from selbias.results.plots import estimate, weighting
+from selbias.results.plots import estimate, retention, weighting
 from selbias.results.plots.estimate import Plottable
 
 if TYPE_CHECKING:
@@ -17,10 +17,12 @@ class _Plot(NamedTuple):
     draw: Callable[..., "Axes"]
     source: str = ""
     needs: str = ""
+    part: str = ""
 
 
 _PLOTS = {
     "posterior": _Plot(estimate.posterior),
+    "retention": _Plot(retention.curves, needs="a retention curve", part="curve"),
     "fit": _Plot(estimate.fit, "fit_line", "one predictor and one outcome"),
     "overlap": _Plot(weighting.overlap, "overlap_profile", "weights and rows of the population"),
     "balance": _Plot(weighting.balance, "balance", "variables measured in the population"),
@@ -63,6 +65,8 @@ def overview(result: Plottable, prob: float = 0.95) -> "Figure":
 
 
 def _can_draw(result: Plottable, plot: _Plot) -> bool:
+    if plot.part:
+        return plot.part in result.parts
     if not plot.source:
         return True
     source = getattr(result.diagnostics, plot.source, None)

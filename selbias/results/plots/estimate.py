@@ -1,5 +1,6 @@
 """Plots of what was estimated: the posterior, and the corrected line over the data."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -26,6 +27,8 @@ class Plottable(Protocol):
     def draws(self) -> np.ndarray: ...
     @property
     def diagnostics(self) -> Any: ...
+    @property
+    def parts(self) -> Mapping[str, Any]: ...
     def summary(self, prob: float = ...) -> pd.DataFrame: ...
 
 
