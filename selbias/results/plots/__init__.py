@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from selbias.errors import DataError, listing, suggestion
-from selbias.results.plots import estimate, retention, weighting
+from selbias.results.plots import estimate, retention, studies, weighting
 from selbias.results.plots.estimate import Plottable
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ class _Plot(NamedTuple):
 _PLOTS = {
     "posterior": _Plot(estimate.posterior),
     "retention": _Plot(retention.curves, needs="a retention curve", part="curve"),
+    "forest": _Plot(studies.forest, needs="studies from meta_analysis", part="new_study"),
     "fit": _Plot(estimate.fit, "fit_line", "one predictor and one outcome"),
     "overlap": _Plot(weighting.overlap, "overlap_profile", "weights and rows of the population"),
     "balance": _Plot(weighting.balance, "balance", "variables measured in the population"),
