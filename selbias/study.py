@@ -2,13 +2,17 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
+
+import pandas as pd
 
 from selbias.analysis.effects import Effects
 from selbias.analysis.options import Options, as_names
 from selbias.analysis.setup import Setup, choose_weighting, read_graph
 from selbias.data.assembly import build_table
 from selbias.data.design import Sampling
+from selbias.data.frames import require_names
 from selbias.errors import listing
 from selbias.validation.report_methods import Reporting
 
@@ -34,7 +38,7 @@ class Study(Reporting, Effects):
     propensity : str or list of str, optional
         A column of known chances of selection, or one per hurdle. Used as given.
     population : DataFrame or dict, optional
-        A reference sample of the controls, or their margins.
+        A reference sample of the controls, a census table of their cells, or their margins.
     population_weights, sample_weights : str, optional
         Columns of design weights in the reference sample and in `data`.
     weighting : str or object, optional
@@ -49,8 +53,31 @@ class Study(Reporting, Effects):
         weights. ``"model"`` extrapolates, and is the way past a hard cut-off.
     target : {"population", "overlap"}
         ``"overlap"`` sets aside the people who had no real chance of selection.
-    cluster : str, optional
-        A column of cluster ids, for rows that were sampled or rated together.
+    outcome_model : object or callable, optional
+        An object from `selbias.outcome`, or a function from a DataFrame to a PyMC model. By default
+        the model follows the outcome's type.
+    types : dict, optional
+        By column: ``"number"``, ``"category"``, ``"ordinal"``, ``"binary"``, ``"count"``,
+        ``"positive"``, ``"date"``, or a list of levels from lowest to highest. A declared column is
+        taken at its word.
+    missing : dict or list, optional
+        By column, the codes or words that stand for a missing value; or one list for all columns.
+    seen : bool or dict, optional
+        Whether those who selected had seen the values that a control now lacks, in all or by name.
+    rater : str, optional
+        A column that says who rated each selected row.
+    cluster, population_cluster : str, optional
+        Columns of ids, for rows that were sampled or rated together. Ids may start afresh in each
+        stratum. A reference sample that has the column `cluster` is clustered by it too.
+    strata, population_strata : str, optional
+        Columns of the strata in which each table was sampled.
+    replicate_weights, population_replicate_weights : list of str, optional
+        Columns of replicate weights, or of factors on the design weight.
+    replicate_scale, population_replicate_scale : str, float or list of float, optional
+        ``"jk1"``, ``"jk2"``, ``"brr"``, ``"sdr"``, ``"bootstrap"``, or what multiplies each squared
+        deviation (``scale * rscales`` in R's survey). By default it is inferred from the columns.
+    population_counts : str, optional
+        The column of counts or shares in a census table, which has no sampling noise.
     draws : int
         The number of posterior draws.
     seed : int or None
@@ -65,8 +92,18 @@ class Study(Reporting, Effects):
 
     Examples
     --------
-    >>> study = Study(applicants, selected="hired", controls=["score", "interview"])
-    >>> study.correlation("score", "performance").interval()
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example().data
+    >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+    >>> result = study.correlation("score", "performance")
+    >>> bool(result.estimate > result.uncorrected)
+    True
+
+    References
+    ----------
+    Bakhos et al., *Inverse Propensity Weighting for evaluating employee assessments*.
+
+    Tran and Aussem, *Correcting a Class of Complete Selection Bias with External Data*.
     """
 
     def __init__(
@@ -85,7 +122,7 @@ class Study(Reporting, Effects):
         estimator: str | None = None,
         target: str = "population",
         outcome_model: Any = None,
-        types: Mapping[Any, str] | None = None,
+        types: Mapping[Any, str | Sequence[Any]] | None = None,
         missing: Any = None,
         seen: bool | Mapping[Any, bool] | None = None,
         rater: str | None = None,
@@ -101,6 +138,16 @@ class Study(Reporting, Effects):
         draws: int = 4000,
         seed: int | None = 0,
     ) -> None:
+        named = {
+            "selected=": selected,
+            "propensity=": propensity,
+            "rater=": rater,
+            "replicate_weights=": replicate_weights,
+            "population_counts=": population_counts,
+            "population_replicate_weights=": population_replicate_weights,
+        }
+        for option, value in named.items():
+            require_names(option, value)
         table = build_table(
             data,
             selected=as_names(selected),
@@ -131,7 +178,7 @@ class Study(Reporting, Effects):
             target=target,
             draws=draws,
             seed=secrets.randbits(31) if seed is None else seed,
-            outcome_model=outcome_model,
+            outcome_model=deepcopy(outcome_model),
             rater=rater,
             seen=dict(seen) if isinstance(seen, Mapping) else seen,
         )
@@ -141,6 +188,27 @@ class Study(Reporting, Effects):
     def graph(self) -> "SelectionGraph | None":
         """The selection graph, if there is one."""
         return self._setup.graph
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        """How each column in use was read, for whom, and why.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By column: its ``role``, its ``type``, who it is ``known_for``, how many of those have
+            it ``missing``, and ``why``. It lists the columns that the study or its questions so far
+            have named, and those that the rejected lack. It quotes no cell.
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example().data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> study.columns.loc["performance", "known_for"]
+        "those who passed 'hired'"
+        """
+        return self._setup.columns()
 
     def __repr__(self) -> str:
         table = self._setup.table

@@ -7,6 +7,7 @@ import numpy as np
 
 from selbias.data.controls import MISSING_LEVEL
 from selbias.data.table import FEWEST_SELECTED, Table
+from selbias.data.variables import refuse_placeholder
 from selbias.errors import DataError, listing
 from selbias.inference.moments import Groups
 
@@ -21,6 +22,7 @@ def read_groups(table: Table, by: Any, columns: Sequence[Any]) -> Groups:
         raise DataError(
             f"{by!r} is constant within its own groups. Use it as by= or as a variable."
         )
+    refuse_placeholder(table, by)
     level = table.measured_from(by) if table.margins is None else table.last
     level = table.last if level else 0
     series, column = table.series(by, level), table.column(by, level)
@@ -31,7 +33,10 @@ def read_groups(table: Table, by: Any, columns: Sequence[Any]) -> Groups:
             "Use a column of a few categories, or cut this one into bands."
         )
     found = zip(series.iloc[first].tolist(), column.missing[first], strict=True)
-    labels = tuple(MISSING_LEVEL if missing else label for label, missing in found)
+    named = table.reading(by).labels
+    labels = tuple(
+        MISSING_LEVEL if missing else named.get(label, label) for label, missing in found
+    )
     counts = np.bincount(codes[table.selected[table.rows(level)]], minlength=len(labels))
     if not level and not table.nested:
         counts = np.minimum(counts, np.bincount(codes[~table.selected], minlength=len(labels)))
@@ -40,6 +45,7 @@ def read_groups(table: Table, by: Any, columns: Sequence[Any]) -> Groups:
     ]:
         raise DataError(
             f"Each group of {by!r} needs at least {FEWEST_SELECTED} selected rows, and as many in "
-            f"the population; too few are in {listing(small)}. Merge the small groups."
+            f"the population; {len(small)} fall(s) short. Merge the small groups.",
+            f"Too few are in {listing(small)}.",
         )
     return Groups(codes, labels, level)

@@ -2,18 +2,30 @@
 
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from selbias.analysis.analysis import Analysis
 from selbias.analysis.fitting import Fitted, fit_stages
-from selbias.analysis.identification import Identification, StageControls, identify, stage_controls
+from selbias.analysis.identification import (
+    Identification,
+    StageControls,
+    identify,
+    real_for_the_rejected,
+    stage_controls,
+)
 from selbias.analysis.options import Options, as_names
+from selbias.data.frames import require_names
+from selbias.data.labels import header
+from selbias.data.overview import describe_columns
 from selbias.data.table import Table
-from selbias.data.variables import require_complete
+from selbias.data.variables import remarks, require_complete
 from selbias.errors import DataError, GraphError, listing
 from selbias.weighting.base import Weighting
 from selbias.weighting.registry import resolve_weighting
@@ -32,14 +44,21 @@ class Setup:
     controls: StageControls | None
     options: Options
     _fits: dict[StageControls, Fitted] = field(default_factory=dict)
+    _roles: dict[Any, str] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls, table: Table, graph: "SelectionGraph | None", controls: Any, options: Options
     ) -> "Setup":
+        require_names("controls=", controls)
+        if graph is not None:
+            table = table.vouching(
+                real_for_the_rejected(table, graph),
+                "the graph makes it a cause of selection, so the one value that all the unselected "
+                "share was taken to be real",
+            )
         if controls is None and graph is None:
-            shared = [n for n in sorted(table.shared, key=str) if not table.measured_from(n)]
-            if shared:
+            if shared := _shared_controls(table):
                 controls = shared
             elif not getattr(options.weighting, "reads_own_columns", False):
                 raise DataError(
@@ -50,11 +69,38 @@ class Setup:
             table, graph, None if controls is None else stage_controls(table, controls), options
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Fits hold closures, and are made again on demand.
+        return vars(self) | {"_fits": {}}
+
+    def with_options(self, **changes: Any) -> "Setup":
+        """Return the same study under other options, with fits of its own."""
+        return replace(self, options=replace(self.options, **changes), _fits={})
+
+    def columns(self) -> pd.DataFrame:
+        """Return the table that `Study.columns` describes."""
+        roles = dict.fromkeys(self.graph.measured if self.graph is not None else (), "in the graph")
+        roles |= self._roles | {name: "control" for names in self.controls or () for name in names}
+        roles |= dict.fromkeys(as_names(self.options.rater), "rater")
+        if isinstance(self.options.weighting, Supplied):
+            roles |= dict.fromkeys(self.options.weighting.columns.values(), "propensity")
+        return describe_columns(self.table, roles)
+
     def analysis(self, x: Sequence[Any], y: Sequence[Any], by: Any = None) -> Analysis:
         """Check the graph and the columns, then fit or recall the weights."""
         identification = identify(self.table, self.graph, self.controls, [*x, *as_names(by)], y)
+        controls = identification.all_controls
+        for role, names in {
+            "group": as_names(by),
+            "predictor": x,
+            "outcome": y,
+            "control": controls,
+        }.items():
+            self._roles.update(dict.fromkeys(names, role))
         for name in (*y, *x):
-            require_complete(self.table, name, outcomes=y)
+            require_complete(self.table, name, outcomes=y, control=name in controls)
+        notes = remarks(self.table, [n for n in (*x, *y, *as_names(by)) if n not in controls])
+        identification = replace(identification, notes=(*identification.notes, *notes))
         fitted = self._fitted(identification.controls)
         return Analysis(
             fitted=fitted, identification=identification, options=self.options, x=x, y=y, by=by
@@ -90,6 +136,30 @@ class Setup:
         return [node for node in nodes if node not in unseen], unseen
 
 
+def _shared_controls(table: Table) -> list[Any]:
+    """Return the columns that both tables have, unless a slip may hide one or add one."""
+    lone = {header(n): n for n in table.frame.columns if n not in {*table.shared, *table.roles}}
+    for name in sorted(table.unshared, key=str):
+        if near := get_close_matches(header(name), lone, n=1, cutoff=0.8):
+            raise DataError(
+                f"The population has {name!r} and the sample has {lone[near[0]]!r}. If they are "
+                "one column, spell both alike; if not, name the controls in controls=."
+            )
+    names = [n for n in sorted(table.shared, key=str) if table.roles.get(n) != "cluster"]
+    names = [name for name in names if not table.measured_from(name)]
+    for name in names if table.margins is None else ():
+        series = table.series(name, table.last)
+        whole = series.dtype.kind in "iuf" and (series % 1 == 0).all()
+        # Measurements this close together would have ties.
+        dense = whole and series.is_unique and np.ptp(series) < len(series) ** 2 / 20
+        if dense and not table.declared(name):
+            raise DataError(
+                f"Both tables have {name!r}, which looks like an ID and would become a control. "
+                f"Name the controls in controls=, or keep it with types={{{name!r}: 'number'}}."
+            )
+    return names
+
+
 def choose_weighting(
     table: Table, weighting: Any, propensity: Sequence[str], sample_weights: str | None
 ) -> tuple[Table, Weighting]:
@@ -108,7 +178,7 @@ def choose_weighting(
         return replace(table, nested=not alone), method
     if not alone:
         default = "logistic" if table.margins is None else "entropy"
-        return table, resolve_weighting(default if weighting is None else weighting)
+        return table, resolve_weighting(default if weighting is None else deepcopy(weighting))
     if table.nested:
         raise DataError(
             f"Every row is selected by {table.stages[-1]!r}, so nothing describes the others. "
@@ -129,7 +199,7 @@ def read_graph(graph: Any, table: Table) -> "SelectionGraph | None":
     from selbias.graph import SelectionGraph, load_graph
 
     if isinstance(graph, SelectionGraph):
-        return graph
+        return deepcopy(graph)
     if isinstance(graph, PathLike) or (isinstance(graph, str) and not re.search("->|<-|{", graph)):
         return load_graph(graph)
     try:

@@ -1,17 +1,18 @@
-"""A user's tables, checked and joined into one `Table`."""
+"""A user's tables, read by the schema and joined into one `Table`."""
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from selbias.data.design import FEWEST_CLUSTERS, Design, Sampling, join_codes, read_weights
+from selbias.data.design import Design, Sampling, join_codes
 from selbias.data.frames import as_frame, series_of
-from selbias.data.table import FEWEST_SELECTED, MOST_ROWS, Table, stages_passed
+from selbias.data.labels import spelling
+from selbias.data.populations import Census, Margins, Survey, read_population
+from selbias.data.schema import Schema
+from selbias.data.table import MOST_ROWS, Table, stages_passed
 from selbias.errors import DataError
 
 _PLAIN = Sampling()
@@ -28,9 +29,8 @@ def build_table(
     types: Any = None,
     missing: Any = None,
 ) -> Table:
-    """Check the user's tables and join them."""
+    """Check the user's tables and join them; the options are those of `Study`."""
     frame = as_frame(data)
-    population = population.to_dict() if isinstance(population, pd.Series) else population
     if len(frame) > MOST_ROWS:
         raise DataError(
             f"The data has {len(frame):,} rows; the limit is {MOST_ROWS:,}. Use a random sample."
@@ -40,91 +40,80 @@ def build_table(
             "Give selected= for a pool that holds the unselected too, or population= for a sample "
             "of the selected alone, but not both."
         )
-    has_rows = population is not None and not isinstance(population, Mapping)
-    options = population_sampling.given + ["counts"] * (population_counts is not None)
-    if options and not has_rows:
-        raise DataError(
-            f"population_{options[0]}= names a column of a reference sample or census table, and "
-            "population= is not one. For the design of the data itself, use sample_weights=, "
-            "strata= and cluster=."
-        )
+    other = read_population(
+        population, frame, population_sampling, population_counts, sampling.cluster
+    )
+    frames = [frame, other.frame] if isinstance(other, Survey | Census) else [frame]
+    roles = (other.roles if isinstance(other, Survey | Census) else {}) | sampling.roles
+    schema = Schema.of(*frames, types=types, missing=missing, exempt=[*selected, *roles])
+    stated = [one.attrs.pop("selbias", {}).get("value_labels", {}) for one in frames]
+    for name in sampling.roles.keys() & schema.missing.keys():
+        frame[name] = schema.read(series_of(frame, name))
+
     frame, design = sampling.read(frame, "data")
-    passed = stages_passed(frame, selected) if selected else np.ones(len(frame), dtype=np.int8)
-    margins = deepcopy(dict(population)) if isinstance(population, Mapping) else None
-    designs, shared = [design], frozenset(margins or ())
-    if has_rows:
-        reference = as_frame(population, "population")
-        if population_counts is not None:
-            reference, design = _census(reference, population_counts, options, len(frame))
-        else:
-            if population_sampling.cluster is None and sampling.cluster in reference.columns:
-                population_sampling = replace(population_sampling, cluster=sampling.cluster)
-            reference, design = _survey(reference, population_sampling)
+    size, designs, joined = len(frame), [design], {}
+    if isinstance(other, Survey | Census):
+        reference, design = other.rows(frame)
         designs.append(design)
-        passed = np.r_[passed, np.zeros(len(reference), dtype=np.int8)]
+        reference = _in_the_samples_codes(reference, *stated)
         frame, shared = _stack(frame, reference)
-        shared -= {sampling.weights, population_sampling.weights, population_counts}
-    for name, codes in (missing or {}).items():
-        frame[name] = frame[name].mask(frame[name].isin(codes))
-    sizes = [len(design.weights) for design in designs]
-    replicated = [design.replicates is not None for design in designs]
-    blocks = [
-        d.replicates if d.replicates is not None else np.empty((len(d.weights), 0)) for d in designs
-    ]
+        shared -= {name for name, role in roles.items() if role.endswith(("weight", "counts"))}
+        joined = {"shared": shared, "unshared": frozenset(reference.columns) - shared - {*roles}}
+    frame, readings = schema.apply(frame)
+    if isinstance(other, Margins):
+        margins = other.by_label(stated[0], readings)
+        joined = {
+            "shared": frozenset(margins),
+            "margins": margins,
+            "correlations": other.correlations,
+        }
+    passed = (np.arange(len(frame)) < size).astype(np.int8)
     return Table(
         frame=frame,
+        readings=readings,
         stages=tuple(selected) or ("the sample",),
-        passed=passed,
-        design_weights=np.concatenate([design.weights for design in designs]),
+        passed=stages_passed(frame, selected, readings) if selected else passed,
         nested=bool(selected),
-        cluster=join_codes(designs, "cluster"),
-        strata=join_codes(designs, "strata"),
-        exact=np.repeat([design.exact for design in designs], sizes),
-        replicates=block_diag(*blocks) if any(replicated) else None,
-        replicated=np.repeat(replicated, sizes),
-        shared=shared,
-        margins=margins,
-        types=dict(types or {}),
-        notes=tuple(note for design in designs for note in design.notes),
+        roles=roles,
+        **joined,
+        **_joined_designs(designs),
     )
 
 
-def _survey(reference: pd.DataFrame, sampling: Sampling) -> tuple[pd.DataFrame, Design]:
-    reference, design = sampling.read(reference, "population")
-    if len(reference) < FEWEST_SELECTED:
-        raise DataError(
-            f"The population has {len(reference)} rows; a reference sample needs at least "
-            f"{FEWEST_SELECTED}. If they are the cells of a census, name the column of counts in "
-            "population_counts=; if they are shares or means, give them as a dict of margins."
-        )
-    if design.cluster is not None and design.cluster.max() + 1 < FEWEST_CLUSTERS:
-        raise DataError(
-            f"The population falls in {design.cluster.max() + 1} cluster(s) of "
-            f"{sampling.cluster!r}; at least {FEWEST_CLUSTERS} are needed. If the ids start afresh "
-            "in each stratum, give population_strata= too."
-        )
-    return reference, design
+def _joined_designs(designs: Sequence[Design]) -> dict[str, Any]:
+    sizes = [len(design.weights) for design in designs]
+    replicated = [design.replicates is not None for design in designs]
+    blocks = [
+        np.empty((len(d.weights), 0)) if d.replicates is None else d.replicates for d in designs
+    ]
+    return {
+        "design_weights": np.concatenate([design.weights for design in designs]),
+        "cluster": join_codes(designs, "cluster"),
+        "strata": join_codes(designs, "strata"),
+        "exact": np.repeat([design.exact for design in designs], sizes),
+        "replicates": block_diag(*blocks) if any(replicated) else None,
+        "replicated": np.repeat(replicated, sizes),
+        "notes": tuple(note for design in designs for note in design.notes),
+    }
 
 
-def _census(
-    cells: pd.DataFrame, counts: Any, options: Sequence[str], sample_rows: int
-) -> tuple[pd.DataFrame, Design]:
-    """Spread each cell over rows of like weight, so that models see how much it holds."""
-    if len(options) > 1:
-        raise DataError(
-            "population_counts= is for a census table, which has no sampling design. "
-            f"Leave out population_{options[0]}=, or else population_counts=."
-        )
-    amounts = read_weights(series_of(cells, counts, "population"))
-    worth = amounts / amounts.sum() * np.clip(4 * sample_rows, 2_000, 200_000)
-    copies = np.ceil(np.round(worth, 6)).astype(int)
-    rows = np.repeat(np.arange(len(cells)), copies)
-    weights = worth[rows] / copies[rows]
-    return cells.iloc[rows], Design(weights=weights / weights.mean(), exact=True)
+def _in_the_samples_codes(
+    reference: pd.DataFrame, ours: Mapping[Any, Any], theirs: Mapping[Any, Any]
+) -> pd.DataFrame:
+    """Match the two tables by label, where both label a column and their codes may differ."""
+    reference = reference.copy(deep=False)
+    for name in ours.keys() & theirs.keys() & {*reference.columns}:
+        code_of = {spelling(label): code for code, label in ours[name].items()}
+        label_of = {spelling(code): label for code, label in theirs[name].items()}
+        series = series_of(reference, name, "population")
+        found = {one: label_of.get(spelling(one), one) for one in series.dropna().unique()}
+        if any(spelling(label) in code_of for label in found.values()):
+            reference[name] = series.map({k: code_of.get(spelling(v), v) for k, v in found.items()})
+    return reference
 
 
 def _stack(sample: pd.DataFrame, reference: pd.DataFrame) -> tuple[pd.DataFrame, frozenset[Any]]:
-    """Put the reference sample under the sample, with the columns that it truly shares."""
+    """Put the population's rows under the sample, with the columns that it truly shares."""
     shared = [
         name
         for name in sample.columns
@@ -133,8 +122,12 @@ def _stack(sample: pd.DataFrame, reference: pd.DataFrame) -> tuple[pd.DataFrame,
     for name in sample.columns[sample.columns.duplicated()]:
         series_of(sample, name)
     stacked = pd.concat([sample, reference[shared]])
-    for name in sample.columns:
-        # Joining categories that differ, or booleans with gaps, would leave bare objects.
-        if isinstance(sample[name].dtype, pd.CategoricalDtype):
-            stacked[name] = stacked[name].astype("category")
+    for name, dtype in sample.dtypes.items():
+        # Joining categories that differ would leave bare objects, and lose their order.
+        if isinstance(dtype, pd.CategoricalDtype) and stacked[name].dtype != dtype:
+            more = pd.Index(stacked[name].dropna().unique()).difference(
+                dtype.categories, sort=False
+            )
+            levels = [*dtype.categories, *sorted(more, key=str)]
+            stacked[name] = pd.Categorical(stacked[name].astype(object), levels, dtype.ordered)
     return stacked, frozenset(shared)

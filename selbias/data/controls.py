@@ -1,11 +1,12 @@
 """Controls made ready for a model: complete, varying, and with a note of all that was done."""
 
-import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from selbias.data.frames import Column
+from selbias.data.frames import MOST_NUMBERED_LEVELS, Column
+from selbias.data.guesses import far_values, is_identifier, may_be_labels
 from selbias.errors import DataError, listing
 
 MOST_CONTROLS = 300
@@ -13,8 +14,54 @@ MOST_LEVELS = 4_000
 MISSING_LEVEL = "(missing)"
 MARKER_SUFFIX = " is missing"
 _RARE_LEVEL = 5
-_MISSING_CODE = re.compile(r"-[1789]|-?(9+|77+|88+|9+[78])")
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|key|number|no|index)$|^id[\W_])|[a-z](ID|Id)$")
+FAR_SUFFIX = " far out"
+
+
+def number_and_levels(
+    column: Column, selected: np.ndarray, *, whole: bool
+) -> tuple[list[Column], list[str]]:
+    """Read an undeclared number so that it serves whether it measures, names or marks a gap.
+
+    Values far from the rest leave the trend for levels of their own, unless it is to be kept
+    `whole`. Whole numbers that may be labels get a level each beside the trend.
+    """
+    values, name = column.values, column.name
+    extra, notes = [], []
+    plain = ~column.missing
+    if not whole and len(far := far_values(values)):
+        apart = np.isin(values, far)
+        plain &= ~apart
+        codes = np.where(apart, 1 + np.searchsorted(far, values), 0)
+        extra.append(Column(name + FAR_SUFFIX, codes, ("no", *(f"{code:g}" for code in far))))
+        column = Column(name, np.where(apart, np.median(values[plain]), values))
+        notes.append(
+            f"Control {name!r} has values far from the rest, which may be codes. Each was given a "
+            f"level of its own. To keep them on the trend, give types={{{name!r}: 'number'}}."
+        )
+    if may_be_labels(values[plain], selected[plain]):
+        levels, codes = np.unique(np.nan_to_num(column.values, nan=np.inf), return_inverse=True)
+        extra.append(Column(f"{name} by level", codes, tuple(levels), derived=True))
+    return [column, *extra], notes
+
+
+def levels_and_trend(column: Column, scores: np.ndarray, selected: np.ndarray) -> list[Column]:
+    """Read labels that have numbers both ways, led by the reading that the values favour."""
+    values = np.r_[scores, np.nan][column.values]
+    known = ~column.missing
+    if len(scores) > MOST_NUMBERED_LEVELS and not may_be_labels(values[known], selected[known]):
+        by_level = replace(column, name=f"{column.name} by level", derived=True)
+        return [Column(column.name, values), by_level]
+    filled = np.where(known, values, np.nanmedian(values))
+    return [column, Column(f"{column.name} as a number", filled, derived=True)]
+
+
+def refuse_identifier(column: Column) -> None:
+    if column.levels is not None and is_identifier(column.values):
+        raise DataError(
+            f"Column {column.name!r} looks like an ID: most of its {len(column.values):,} rows "
+            "have a label of their own. Remove it from the controls, or say what it is, as in "
+            f"types={{{column.name!r}: 'category'}}."
+        )
 
 
 def prepare_controls(
@@ -23,22 +70,15 @@ def prepare_controls(
     """Return columns with no missing value and no unused level, and notes on what that took.
 
     A numeric control with gaps becomes two columns: itself with the median in the gaps, and a
-    category, named ``"<name> is missing"``, that marks them. A column that looks like an ID is
-    refused unless `identifiers` allows it.
+    category, named ``"<name> is missing"``, that marks them.
     """
-    if len(columns) > MOST_CONTROLS:
-        raise DataError(
-            f"There are {len(columns)} controls; the limit is {MOST_CONTROLS}. "
-            "Keep those that selection depended on."
-        )
     ready: list[Column] = []
     notes: list[str] = []
     for column in columns:
-        if not identifiers:
-            _refuse_identifier(column)
-        refuse_missing_code(column)
         varying = [part for part in _complete(column) if np.ptp(part.values) > 0]
         ready += varying
+        if column.derived:
+            continue
         if not varying:
             notes.append(f"Control {column.name!r} is constant, so it was left out.")
         elif gaps := int(column.missing.sum()):
@@ -47,10 +87,15 @@ def prepare_controls(
                 "category of their own. That is right if those who selected did not have the "
                 "value either; if they used it, some bias remains."
             )
-    _refuse_too_many_levels(ready)
-    for column in ready:
-        notes += _level_notes(column, selected)
-    return tuple(ready), notes + _collinearity_notes(ready)
+    leading = [column for column in ready if not column.derived]
+    room = _room_for_levels(leading)
+    # Second readings are a safeguard, so the widest give way where there is no room.
+    for column in sorted((c for c in ready if c.derived), key=lambda c: len(c.levels or ())):
+        if (room := room - len(column.levels or ())) < 0:
+            ready = [other for other in ready if other is not column]
+            notes.append(f"There was no room for {column.name!r}, so it has a trend alone.")
+    notes += [note for column in leading for note in _rare_level_notes(column, selected)]
+    return tuple(ready), notes + _collinearity_notes(leading)
 
 
 def _complete(column: Column) -> list[Column]:
@@ -58,7 +103,7 @@ def _complete(column: Column) -> list[Column]:
     if column.levels is not None:
         used, codes = np.unique(column.values, return_inverse=True)
         levels = tuple((*column.levels, MISSING_LEVEL)[code] for code in used)
-        return [Column(column.name, codes, levels)]
+        return [replace(column, values=codes, levels=levels)]
     if not missing.any():
         return [column]
     if missing.all():
@@ -68,50 +113,7 @@ def _complete(column: Column) -> list[Column]:
     return [Column(column.name, filled), marker]
 
 
-def refuse_missing_code(column: Column) -> None:
-    """Refuse a customary code for a missing value, such as -99, that lies far from all the rest."""
-    if column.levels is not None or column.missing.all():
-        return
-    values = column.values
-    for code in (np.nanmin(values), np.nanmax(values)):
-        if not _MISSING_CODE.fullmatch(f"{code:.15g}"):
-            continue
-        rest, count = np.unique(values[(values != code) & ~column.missing]), np.sum(values == code)
-        # A lone 9 or 99 may well be real, so it has to lie further out.
-        reach = 0.5 if count >= 3 and code != 9 else 1 if count >= 3 or abs(code) > 9 else np.inf
-        if len(rest) > 2 and np.abs(rest - code).min() >= max(reach * np.ptp(rest), 2):
-            raise DataError(
-                f"Column {column.name!r} is {code:.0f} in {count:,} row(s), and else runs from "
-                f"{rest[0]:.4g} to {rest[-1]:.4g}. That looks like a code for a missing value: "
-                "leave those cells empty. If it is real, store the column as a category or in "
-                "other units."
-            )
-
-
-def _refuse_identifier(column: Column) -> None:
-    rows = len(column.values)
-    if rows < 20:
-        return
-    if column.levels is not None:
-        distinct = int(np.count_nonzero(np.bincount(column.values + 1)))
-        if distinct <= 0.6 * rows:
-            return
-    else:
-        first = column.values[:1000]
-        if not np.array_equal(first, np.round(first)) or "rank" in column.name.casefold():
-            return
-        distinct = len(np.unique(column.values))
-        counts_up = np.ptp(column.values) < 1.5 * rows
-        if distinct < 0.99 * rows or not (counts_up or _ID_NAME.search(column.name)):
-            return
-    raise DataError(
-        f"Column {column.name!r} looks like an ID: it has {distinct:,} distinct values in "
-        f"{rows:,} rows. Remove it from the controls. If it is a measurement, store it as "
-        "decimal numbers; if it is a ranking, put 'rank' in its name."
-    )
-
-
-def _refuse_too_many_levels(columns: Sequence[Column]) -> None:
+def _room_for_levels(columns: Sequence[Column]) -> int:
     counts = {column.name: len(column.levels) for column in columns if column.levels}
     if (total := sum(counts.values())) > MOST_LEVELS:
         largest = max(counts, key=counts.__getitem__)
@@ -119,29 +121,17 @@ def _refuse_too_many_levels(columns: Sequence[Column]) -> None:
             f"The categorical controls have {total:,} levels in all ({counts[largest]:,} in "
             f"{largest!r}); the limit is {MOST_LEVELS:,}. Group the levels more coarsely."
         )
+    return MOST_LEVELS - total
 
 
-def _level_notes(column: Column, selected: np.ndarray) -> list[str]:
-    if column.levels is None:
+def _rare_level_notes(column: Column, selected: np.ndarray) -> list[str]:
+    if column.levels is None or column.name.endswith((MARKER_SUFFIX, FAR_SUFFIX)):
         return []
-    notes = []
-    levels = np.array(column.levels, dtype=object)
-    rare = np.bincount(column.values[selected], minlength=len(levels)) < _RARE_LEVEL
-    if rare.any():
-        notes.append(
-            f"Control {column.name!r} has {rare.sum():,} rare level(s) with fewer than "
-            f"{_RARE_LEVEL} selected rows ({listing(levels[rare], most=4)}). They were kept "
-            "apart, and borrow strength from the other levels."
-        )
-    _, spelling, counts = np.unique(
-        [str(level).strip().casefold() for level in levels], return_inverse=True, return_counts=True
-    )
-    if (alike := counts[spelling] > 1).any():
-        notes.append(
-            f"Control {column.name!r} has levels that differ only in case or spaces "
-            f"({listing(levels[alike], most=4)}). They were kept apart; recode any that are one."
-        )
-    return notes
+    rare = np.sum(np.bincount(column.values[selected], minlength=len(column.levels)) < _RARE_LEVEL)
+    return [
+        f"Control {column.name!r} has {rare:,} rare level(s) with fewer than {_RARE_LEVEL} "
+        "selected rows. They were kept apart, and borrow strength from the other levels."
+    ] * bool(rare)
 
 
 def _collinearity_notes(columns: Sequence[Column]) -> list[str]:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_hashable
 
-from selbias.data.frames import read_numbers, rows_error, series_of
+from selbias.data.frames import read_categories, read_numbers, rows_error, series_of
 from selbias.errors import DataError, listing
 
 FEWEST_CLUSTERS = 5
@@ -58,11 +59,26 @@ class Sampling:
     replicate_weights: Sequence[Any] = ()
     replicate_scale: Any = None
 
+    def __post_init__(self) -> None:
+        for name in (self.weights, self.strata, self.cluster):
+            if not is_hashable(name):
+                raise DataError(
+                    "Design weights, strata and clusters are each given by the name of one column; "
+                    f"got a {type(name).__name__}. Put the values in the table, and name them."
+                )
+
     @property
     def given(self) -> list[str]:
         """The options that were set."""
         values = {one.name: getattr(self, one.name) for one in fields(self)}
         return [name for name, value in values.items() if value is not None and np.size(value)]
+
+    @property
+    def roles(self) -> dict[Any, str]:
+        """What each named column is for."""
+        roles = {self.strata: "strata", self.cluster: "cluster", self.weights: "design weight"}
+        roles |= dict.fromkeys(self.replicate_weights, "replicate weight")
+        return {name: role for name, role in roles.items() if name is not None}
 
     def read(self, frame: pd.DataFrame, role: str) -> tuple[pd.DataFrame, Design]:
         """Return the rows that stand for somebody, and their design."""
@@ -127,8 +143,8 @@ def read_weights(series: pd.Series, *, signed: bool = False) -> np.ndarray:
     weights = read_numbers(series)
     if (bad := np.isnan(weights) if signed else ~(weights >= 0)).any():
         raise rows_error(
-            f"Weights and counts must be positive or 0, but {series.name!r} is empty or negative in "
-            "{rows}. Correct those rows, or give them 0 if they are outside the sample.",
+            f"Weights and counts must be positive or 0, but {series.name!r} is empty or negative "
+            "in {rows}. Correct those rows, or give them 0 if they are outside the sample.",
             series,
             bad,
         )
@@ -152,7 +168,7 @@ def join_codes(designs: Sequence[Design], name: str) -> np.ndarray | None:
 
 
 def _codes(series: pd.Series, kind: str) -> np.ndarray:
-    codes = pd.factorize(series)[0]
+    codes = read_categories(series).values.astype(np.intp)
     if (codes < 0).any():
         raise rows_error(
             f"The {kind} column {series.name!r} is empty in {{rows}}. "

@@ -7,14 +7,11 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from selbias.data.labels import truth
 from selbias.errors import DataError, listing, suggestion
 
-_TRUTH = {
-    **dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], 1.0),
-    **dict.fromkeys(["0", "0.0", "false", "f", "no", "n"], 0.0),
-}
 # Text with more distinct numbers than this is a measurement with a stray word, not a category.
-_MOST_NUMBERED_LEVELS = 10
+MOST_NUMBERED_LEVELS = 10
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,7 @@ class Column:
 
 
 def as_frame(data: Any, role: str = "data") -> pd.DataFrame:
-    """Return a pandas snapshot of `data` that later edits by the caller cannot reach."""
+    """Return a pandas copy of `data` that later edits by the caller cannot reach."""
     if not isinstance(data, pd.DataFrame):
         if not hasattr(data, "__arrow_c_stream__") or len(getattr(data, "shape", "2D")) != 2:
             raise DataError(
@@ -57,13 +54,41 @@ def as_frame(data: Any, role: str = "data") -> pd.DataFrame:
         data = pd.DataFrame.from_arrow(data)
     if len(data) == 0:
         raise DataError(f"The {role} has no rows.")
-    return data.copy(deep=False)
+    return data.copy()
+
+
+def require_names(option: str, value: Any) -> None:
+    """Refuse a column's values where its name belongs."""
+    if isinstance(value, pd.Index) or not getattr(value, "shape", ()):
+        return
+    if (
+        len(value.shape) > 1
+        or not all(isinstance(v, str) for v in value)
+        or len({*value}) < len(value)
+    ):
+        name = getattr(value, "name", None)
+        raise DataError(
+            f"{option} takes the names of columns, and got a {type(value).__name__} of values. "
+            f"Put the values in the table and give the name, such as {name or 'hired'!r}."
+        )
 
 
 def series_of(frame: pd.DataFrame, name: Any, role: str = "data") -> pd.Series:
     """Return one column, or say which name was probably meant."""
     if not types.is_hashable(name) or name not in frame.columns:
-        raise DataError(f"The {role} has no column {name!r}. {suggestion(name, frame.columns)}")
+        if not isinstance(name, str):
+            raise DataError(
+                f"A column's name is needed, and the {role} has none like the "
+                f"{type(name).__name__} given. Pass one name, such as {frame.columns[0]!r}, and "
+                "not a column's values or a list."
+            )
+        parts = [part.strip() for part in name.replace("+", ",").split(",")]
+        hint = suggestion(name, frame.columns)
+        if len(parts) > 1 and all(part in frame.columns for part in parts):
+            hint = f"Give several names as a list: {parts}."
+        elif name in frame.index.names:
+            hint = "It is in the index; call reset_index() first."
+        raise DataError(f"The {role} has no column {name!r}. {hint}")
     series = frame[name]
     if isinstance(series, pd.DataFrame):
         raise DataError(f"The {role} has several columns named {name!r}. Rename all but one.")
@@ -71,83 +96,117 @@ def series_of(frame: pd.DataFrame, name: Any, role: str = "data") -> pd.Series:
 
 
 def rows_of(series: pd.Series, mask: np.ndarray) -> str:
-    """Count and name the rows under `mask`, for a message."""
+    """Count the rows under `mask`, for a message."""
     count = int(mask.sum())
-    return f"{count:,} row{'s' * (count != 1)} (index {listing(series.index[mask], most=3)})"
+    return f"{count:,} row{'s' * (count != 1)}"
 
 
-def rows_error(public: str, series: pd.Series, mask: np.ndarray, found: str = "") -> DataError:
-    """Return an error that counts the rows at ``{rows}``, and names them in its detail alone."""
-    count = int(mask.sum())
-    where = f"See index {listing(series.index[mask], most=3)}."
+def rows_error(
+    public: str, series: pd.Series, mask: np.ndarray, *, quote: bool = False
+) -> DataError:
+    """Return an error that counts the rows at ``{rows}``, and points to them in its detail."""
+    found = f"Found {listing(series[mask].unique(), most=12)} at" if quote else "See"
     return DataError(
-        public.replace("{rows}", f"{count:,} row{'s' * (count != 1)}"), f"{found} {where}".strip()
+        public.replace("{rows}", rows_of(series, mask)),
+        f"{found} index {listing(series.index[mask], most=3)}.",
     )
 
 
 def read_column(series: pd.Series) -> Column:
     """Read a column as numbers if it holds numbers or dates, and otherwise as categories."""
-    if types.is_datetime64_any_dtype(series.dtype):
+    if holds_measurements(series):
+        return Column(str(series.name), read_numbers(series))
+    return read_categories(series)
+
+
+def read_categories(series: pd.Series) -> Column:
+    codes, levels = _factorize(series)
+    return Column(str(series.name), codes, tuple(levels))
+
+
+def read_numbers(series: pd.Series) -> np.ndarray:
+    """Read a column that has to be numeric; yes and no count as 1 and 0, and times in days."""
+    if series.dtype.kind == "M":
         series = series - series.min()
     if series.dtype.kind == "m":
         series = series.dt.total_seconds() / 86_400
     if series.dtype.kind in "biuf":
-        return Column(str(series.name), _finite(series, series.to_numpy(float, na_value=np.nan)))
+        return _finite(series, series.to_numpy(float, na_value=np.nan))
     codes, levels = _factorize(series)
-    if not isinstance(series.dtype, pd.CategoricalDtype) and _are_measurements(series, levels):
-        return Column(str(series.name), read_numbers(series))
-    return Column(str(series.name), codes, tuple(levels))
-
-
-def numeric_reading(series: pd.Series, column: Column) -> list[Column]:
-    """Return the numbers in text that may be either many codes or a score; else nothing."""
-    if (
-        isinstance(series.dtype, pd.CategoricalDtype)
-        or len(column.levels or ()) <= _MOST_NUMBERED_LEVELS
-    ):
-        return []
-    numbers = _as_numbers(np.array(column.levels, dtype=object))
-    if np.isnan(numbers).any():
-        return []
-    return [Column(f"{column.name} as a number", np.r_[numbers, np.nan][column.values])]
-
-
-def read_numbers(series: pd.Series) -> np.ndarray:
-    """Read a column that has to be numeric; yes and no count as 1 and 0."""
-    if series.dtype.kind in "biufmM":
-        return read_column(series).values
-    codes, levels = _factorize(series)
-    numbers = _as_numbers(levels)
-    if np.isnan(numbers).any() and not np.isnan(truth := _as_truth(levels)).any():
-        numbers = truth
+    numbers = as_numbers(levels)
+    if np.isnan(numbers).any() and not np.isnan(yes := truth(levels[:20])).any():
+        numbers[:20] = yes
     if (words := np.isnan(numbers)).any():
-        found = f"{listing(levels[words], most=3)} in {rows_of(series, np.r_[words, False][codes])}"
-        kind = "holds text where numbers are needed" if words.all() else "mixes numbers with text"
-        raise DataError(
-            f"Column {series.name!r} {kind}: {found}. "
-            "Replace the text with numbers, or leave those cells empty."
+        name = series.name
+        raise rows_error(
+            f"Column {name!r} holds text where numbers are needed, in {{rows}}. If the words have "
+            f"an order, list them from lowest to highest in types={{{name!r}: [...]}}."
+            if words.all()
+            else f"Column {name!r} mixes numbers with text, in {{rows}}. If the text marks a "
+            f"missing value, list it in missing={{{name!r}: [...]}}. If all are labels, give "
+            f"types={{{name!r}: 'category'}}.",
+            series,
+            np.r_[words, False][codes],
+            quote=True,
         )
     return _finite(series, np.r_[numbers, np.nan][codes])
 
 
-def read_flag(series: pd.Series) -> np.ndarray:
-    """Read a yes-or-no column as 1, 0 or NaN."""
+def read_flag(series: pd.Series, scores: Any = None) -> np.ndarray:
+    """Read who was selected as 1, 0 or NaN; `scores` serve for labels that do not tell."""
     codes, levels = _factorize(series)
-    truth = _as_truth(levels)
-    if (unknown := np.isnan(truth)).any():
-        raise DataError(
-            f"Column {series.name!r} must hold 1/0, True/False or yes/no, but has "
-            f"{listing(levels[unknown], most=4)}. Recode it so that selected rows are True."
+    flag = truth(levels, of_selection=True)
+    if scores and len(levels) == 2 and np.isnan(flag).any():
+        # Of two labels, one that tells is enough.
+        told = np.isfinite(flag).any()
+        flag = (
+            np.where(np.isnan(flag), 1 - flag[::-1], flag)
+            if told
+            else truth(map(scores.get, levels))
         )
-    return np.r_[truth, np.nan][codes]
+    if (unknown := np.isnan(flag)).any():
+        raise rows_error(
+            f"Column {series.name!r} must hold 1/0, True/False, yes/no or such words as hired and "
+            "rejected, but does not in {rows}. Recode it so that selected rows are True.",
+            series,
+            np.r_[unknown, False][codes],
+            quote=True,
+        )
+    return np.r_[flag, np.nan][codes]
+
+
+def as_numbers(levels: Any) -> np.ndarray:
+    """Return the number that each label spells, or NaN."""
+    numbers = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce")
+    return np.array(numbers.to_numpy(float, na_value=np.nan))
+
+
+def holds_measurements(series: pd.Series) -> bool:
+    """Tell numbers, however they are stored, from categories, which may have numbers for names."""
+    if series.dtype.kind in "biufmM" or isinstance(series.dtype, pd.CategoricalDtype):
+        return series.dtype.kind in "biufmM"
+    levels = _factorize(series)[1]
+    numbers = as_numbers(levels)
+    parsed = ~np.isnan(numbers)
+    if any(not isinstance(level, str) for level in levels[parsed]):
+        return True
+    if parsed.sum() <= MOST_NUMBERED_LEVELS or parsed.mean() < 0.5:
+        return False
+    fractional = bool((numbers[parsed] != np.round(numbers[parsed])).any())
+    return fractional or not parsed.all() or len(levels) > series.count() / 2
 
 
 def _factorize(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Code a column by levels whose order does not depend on the rows; blank text is missing."""
-    codes, found = pd.factorize(series, sort=isinstance(series.dtype, pd.CategoricalDtype))
+    ordered = isinstance(series.dtype, pd.CategoricalDtype)
+    try:
+        codes, found = pd.factorize(series, sort=ordered)
+    except (TypeError, NotImplementedError):
+        raise DataError(
+            f"Column {series.name!r} holds lists or the like. Give each cell one value."
+        ) from None
     levels = np.asarray(found, dtype=object)
     text = np.array([str(level) for level in levels], dtype=np.dtypes.StringDType())
-    ordered = isinstance(series.dtype, pd.CategoricalDtype)
     order = np.arange(len(levels)) if ordered else np.argsort(text, kind="stable")
     order = order[np.strings.strip(text[order]) != ""]
     recode = np.full(len(levels) + 1, -1, dtype=np.int32)
@@ -155,30 +214,22 @@ def _factorize(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return recode[codes], levels[order]
 
 
-def _as_numbers(levels: np.ndarray) -> np.ndarray:
-    return pd.to_numeric(pd.Series(levels), errors="coerce").to_numpy(float, na_value=np.nan)
-
-
-def _as_truth(levels: np.ndarray) -> np.ndarray:
-    return np.array([_TRUTH.get(str(level).strip().casefold(), np.nan) for level in levels])
-
-
-def _are_measurements(series: pd.Series, levels: np.ndarray) -> bool:
-    """Tell numbers stored as objects or text from categories that have numbers for names."""
-    numbers = _as_numbers(levels)
-    parsed = ~np.isnan(numbers)
-    if any(not isinstance(level, str) for level in levels[parsed]):
-        return True
-    if parsed.sum() <= _MOST_NUMBERED_LEVELS or parsed.mean() < 0.5:
-        return False
-    fractional = bool((numbers[parsed] != np.round(numbers[parsed])).any())
-    return fractional or not parsed.all() or len(levels) > series.count() / 2
-
-
 def _finite(series: pd.Series, values: np.ndarray) -> np.ndarray:
     if (infinite := np.isinf(values)).any():
-        raise DataError(
-            f"Column {series.name!r} is infinite in {rows_of(series, infinite)}. "
-            "Correct those values or leave them empty."
+        raise rows_error(
+            f"Column {series.name!r} is infinite in {{rows}}. "
+            "Correct those values or leave them empty.",
+            series,
+            infinite,
         )
     return values
+
+
+def numeric_reading(series: pd.Series, column: Column) -> list[Column]:
+    """Return the numbers in text that may be either many codes or a score; else nothing."""
+    if series.dtype == "category" or len(column.levels or ()) <= MOST_NUMBERED_LEVELS:
+        return []
+    numbers = as_numbers(np.array(column.levels, dtype=object))
+    if np.isnan(numbers).any():
+        return []
+    return [Column(f"{column.name} as a number", np.r_[numbers, np.nan][column.values])]

@@ -6,8 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
-from selbias.data.frames import Column, read_column, read_numbers, rows_of, series_of
+from selbias.data.frames import (
+    Column,
+    read_categories,
+    read_numbers,
+    rows_error,
+    rows_of,
+    series_of,
+)
+from selbias.data.labels import spelling, truth
 from selbias.errors import DataError, OverlapError, listing
 
 # Published shares are rounded, so their sum may be this far from a whole.
@@ -54,14 +63,39 @@ def read_margins(margins: Mapping[str, Any], frame: pd.DataFrame) -> tuple[Margi
     """
     if not margins:
         raise DataError(f"The margins are empty. For each column, give {_FORMS}.")
-    return tuple(_read(series_of(frame, name, "sample"), given) for name, given in margins.items())
+    own = {name: given for name, given in margins.items() if not is_pair(name, frame)}
+    return tuple(_read(series_of(frame, name, "sample"), given) for name, given in own.items())
+
+
+def is_pair(key: Any, frame: pd.DataFrame) -> bool:
+    """Tell whether a key of the margins names two columns, and so stands for their correlation."""
+    return isinstance(key, tuple) and len(key) == 2 and key not in frame.columns
+
+
+def read_correlation(pair: tuple[Any, Any], given: Any, margins: Mapping[Any, Any]) -> float:
+    """Check the correlation of two columns, which is of use only beside both their SDs."""
+    for name in pair:
+        margin = margins.get(name)
+        if pair[0] == pair[1] or are_shares(margin) or not is_list_like(margin) or len(margin) != 2:
+            raise DataError(
+                f"The correlation of {listing(pair)} needs two columns that each have a mean and "
+                f"an SD among the margins, as in {name!r}: {{'mean': 100, 'sd': 15}}."
+            )
+    if not -1 < (correlation := _number(pair, given)) < 1:
+        raise DataError(f"The correlation of {listing(pair)} must lie between -1 and 1.")
+    return correlation
+
+
+def are_shares(given: Any) -> bool:
+    """Tell a margin of shares by level from one of moments."""
+    return isinstance(given, Mapping | pd.Series) and "mean" not in map(spelling, given.keys())
 
 
 def _read(series: pd.Series, given: Any) -> Margin:
     if isinstance(given, pd.Series) and not given.index.is_unique:
         raise DataError(f"The margin for {series.name!r} lists a level twice. Give each once.")
     if isinstance(given, Mapping | pd.Series):
-        keys = {_spelling(key): value for key, value in given.items()}
+        keys = {spelling(key): value for key, value in given.items()}
         if set(keys) in ({"mean"}, {"mean", "sd"}, {"mean", "std"}):
             return _moments(series, keys["mean"], keys.get("sd", keys.get("std")))
         if set(keys) & {"mean", "sd", "std"} and series.dtype.kind in "iuf":
@@ -83,7 +117,8 @@ def _moments(series: pd.Series, mean: Any, sd: Any) -> Margin:
     try:
         column = Column(str(name), read_numbers(series))
     except DataError as error:
-        raise DataError(f"{error} If it is a category, give its margin as shares.") from None
+        hint = "If it is a category, give its margin as shares."
+        raise DataError(f"{error.public} {hint}", error.detail) from None
     _require_complete(series, column)
     if sd is not None and sd <= 0:
         raise DataError(f"The SD of {name!r} must be positive; got {sd:g}.")
@@ -91,8 +126,9 @@ def _moments(series: pd.Series, mean: Any, sd: Any) -> Margin:
     low, high = values.min(), values.max()
     if not (low < mean < high or low == mean == high):
         raise OverlapError(
-            f"The population mean of {name!r} is {mean:g}, but the sample runs from {low:g} to "
-            f"{high:g}, so no weights can reach it. Check that both are in the same units."
+            f"The population mean of {name!r} is {mean:g}, which no weights can reach, as it is "
+            "outside the sample's range. Check that both are in the same units.",
+            f"The sample runs from {low:g} to {high:g}.",
         )
     if sd is None:
         return Margin(column, mean=mean)
@@ -105,9 +141,10 @@ def _moments(series: pd.Series, mean: Any, sd: Any) -> Margin:
     )
     if not narrowest < sd < widest:
         raise OverlapError(
-            f"The population SD of {name!r} is {sd:g}, but at a mean of {mean:g} weights can only "
-            f"give the sample an SD between {narrowest:.3g} and {widest:.3g}. Check that it is "
-            "not a variance or a standard error, or give the mean alone."
+            f"The population SD of {name!r} is {sd:g}, which no weights can give the sample at a "
+            f"mean of {mean:g}. Check that it is not a variance or a standard error, or give the "
+            "mean alone.",
+            f"They reach SDs between {narrowest:.3g} and {widest:.3g}.",
         )
     return Margin(column, mean=mean, sd=sd)
 
@@ -117,22 +154,32 @@ def _shares(series: pd.Series, given: dict[Any, Any]) -> Margin:
     amounts = np.array([_number(name, amount) for amount in given.values()])
     if (amounts < 0).any():
         raise DataError(f"The shares of {name!r} cannot be negative; got {amounts.min():g}.")
-    column = read_column(series.astype("category").cat.remove_unused_categories())
+    column = read_categories(series.astype("category").cat.remove_unused_categories())
     _require_complete(series, column)
     levels, keys = np.fromiter(column.levels or (), object), np.fromiter(given, object)
 
     exact = {level: code for code, level in enumerate(levels)}
-    loose = {_spelling(level): code for code, level in enumerate(levels)}
-    codes = np.array([exact.get(key, loose.get(_spelling(key), -1)) for key in keys], dtype=int)
+    loose = {spelling(level): code for code, level in enumerate(levels)}
+    if not np.isnan(truth([*levels, *keys][:20])).any():
+        loose = {
+            spelling(key): code
+            for code, level in enumerate(levels)
+            for key in keys
+            if truth([key]) == truth([level])
+        }
+    codes = np.array([exact.get(key, loose.get(spelling(key), -1)) for key in keys], dtype=int)
     found = codes >= 0
     listed = np.bincount(codes[found], minlength=len(levels))
     if (listed > 1).any():
-        raise DataError(f"The margin for {name!r} gives {listing(levels[listed > 1])} twice.")
+        raise DataError(
+            f"The margin for {name!r} gives a level twice.", f"See {listing(levels[listed > 1])}."
+        )
     if (listed == 0).any():
         raise DataError(
-            f"The margin for {name!r} has no share for {listing(levels[listed == 0])}, found in "
-            f"{rows_of(series, listed[column.values] == 0)} of the sample; it lists "
-            f"{listing(keys)}. Give every level a share, or recode the column to match."
+            f"The margin for {name!r} leaves out levels that the sample has, in "
+            f"{rows_of(series, listed[column.values] == 0)}. Give every level a share, or recode "
+            "the column to match.",
+            f"It has no share for {listing(levels[listed == 0])}, and lists {listing(keys)}.",
         )
     total = amounts.sum()
     whole = min(abs(total - 1), abs(total / 100 - 1)) <= _ROUNDING
@@ -150,9 +197,11 @@ def _shares(series: pd.Series, given: dict[Any, Any]) -> Margin:
 def absent_levels(name: str, levels: np.ndarray, share: float) -> OverlapError:
     """Return the error for levels that the population has and the sample lacks."""
     return OverlapError(
-        f"The sample has nobody whose {name!r} is {listing(levels)}, which is {100 * share:.3g}% "
-        "of the population, so no weights can stand for them. Merge them with a similar level, "
-        "or leave them out of the population."
+        f"The sample lacks {len(levels):,} level(s) of {name!r} that the population has, so no "
+        "weights can stand for them. Merge them with a similar level, or leave them out of the "
+        "population.",
+        f"It has nobody whose {name!r} is {listing(levels)}, which is {100 * share:.3g}% of the "
+        "population.",
     )
 
 
@@ -168,19 +217,11 @@ def _number(name: Any, value: Any) -> float:
     return number
 
 
-def _spelling(level: Any) -> str | float:
-    """Make 1, "1.0" and "True" one key, since margins read from a file have only text for keys."""
-    text = str(level).strip().casefold()
-    try:
-        return float({"true": "1", "false": "0"}.get(text, text))
-    except ValueError:
-        return text
-
-
 def _require_complete(series: pd.Series, column: Column) -> None:
     if column.missing.any():
-        raise DataError(
-            f"Column {series.name!r} has a margin but is missing in "
-            f"{rows_of(series, column.missing)} of the sample. Fill in or remove those rows, or "
-            "leave out that margin."
+        raise rows_error(
+            f"Column {series.name!r} has a margin but is missing in {{rows}} of the sample. Fill "
+            "in or remove those rows, or leave out that margin.",
+            series,
+            column.missing,
         )

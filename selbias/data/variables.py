@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from selbias.data.controls import refuse_missing_code
-from selbias.data.frames import read_numbers, rows_of
+from selbias.data.frames import rows_error
 from selbias.data.table import Table
 from selbias.errors import DataError, listing
 
@@ -49,61 +48,92 @@ def known_from(table: Table, name: Any) -> int:
     return level
 
 
-def require_complete(table: Table, name: Any, *, outcomes: Collection[Any]) -> None:
-    """Refuse a column that has gaps, or a code for them, among the selected."""
+def require_complete(
+    table: Table, name: Any, *, outcomes: Collection[Any], gaps: bool = False, control: bool = False
+) -> None:
+    """Refuse a column that has gaps, or what may be a code for them, among the selected.
+
+    With `gaps`, a predictor may have them. A `control` is known to be measured on the rejected.
+    """
     column, series = table.column(name, table.last), table.series(name, table.last)
-    if column.missing.any():
-        stages = ", ".join(map(repr, [*table.stages, "rated" if name in outcomes else "recorded"]))
+    outcome = name in outcomes
+    if column.missing.any() and (outcome or not gaps or column.missing.all()):
+        stages = ", ".join(map(repr, [*table.stages, "rated" if outcome else "recorded"]))
         way_out = (
             f"Add a column that is true where it is present and treat that as one more of the "
             f"hurdles, as in selected=[{stages}]; the command line has --unrated-hurdle."
             if table.nested
             else "Remove those rows from the sample, if the controls also explain the gaps."
         )
-        raise DataError(
-            f"Column {name!r} is missing for selected rows: {rows_of(series, column.missing)}. "
-            f"Dropping them would be a second selection. {way_out}"
+        coded = "".join(f" {note}" for note in table.reading(name).notes)
+        raise rows_error(
+            f"Column {name!r} is missing for selected rows: {{rows}}.{coded} Dropping them would "
+            f"be a second selection. {way_out}",
+            series,
+            column.missing,
         )
-    if np.ptp(column.values) == 0:
+    if np.ptp(column.values[~column.missing]) == 0:
         raise DataError(
-            f"Column {name!r} is constant among the selected ({listing(series.iloc[:1])}), so they "
-            "say nothing of how it varies. Check that it is the right column."
+            f"Column {name!r} is constant among the selected, so they say nothing of how it "
+            "varies. Check that it is the right column.",
+            f"It is {listing(series.dropna().iloc[:1])}.",
         )
-    refuse_missing_code(column)
-    if column.levels is None and table.nested:
-        _refuse_placeholder(table, name, column.values)
+    if not control:
+        refuse_placeholder(table, name, outcome=outcome)
+    if outcome and column.levels is None:
+        table.numbers(name, table.last)
 
 
 def read_variables(table: Table, names: Sequence[Any], levels: dict[Any, int]) -> list[Variable]:
-    return [
-        Variable(
-            str(name),
-            read_numbers(table.series(name, levels[name])),
-            levels[name],
-            kind=table.kind(name),
-        )
-        for name in names
-    ]
+    variables = []
+    for name in names:
+        values, kind = table.numbers(name, levels[name]), table.kind(name, levels[name])
+        kind = "number" if kind == "category" else kind
+        variables.append(Variable(str(name), values, levels[name], kind=kind))
+    return variables
 
 
-def _refuse_placeholder(table: Table, name: Any, values: np.ndarray) -> None:
-    """Catch a code such as -99 that marks the unselected and has strayed onto selected rows."""
-    low, high = values.min(), values.max()
-    others = table.series(name)[~table.selected]
-    if len(others) < 2:
+def refuse_placeholder(table: Table, name: Any, *, outcome: bool = False) -> None:
+    """Ask about a value that all the rejected hold, wherever the answer turns on what it means."""
+    if table.declared(name) or not table.nested or not table.shared_by_rejected(name):
         return
-    for code in (low, high):
-        if not (others == code).fillna(False).all():
-            continue
-        distinct, counts = np.unique(np.abs(values - code), return_counts=True)
-        apart = len(distinct) > 3 and distinct[1] > np.ptp(distinct[1:])
-        # On a short scale, a true end point is not far commoner than the point beside it.
-        piled = 3 < len(distinct) <= 11 and min(counts[0], counts[2]) > 2 * counts[1] + 5
-        if apart or piled:
-            rows = rows_of(table.series(name, table.last), values == code)
-            raise DataError(
-                f"Column {name!r} holds {code:g} for everyone unselected, and also for selected "
-                f"rows: {rows}. It looks like a code for a missing value. Leave those cells empty "
-                "and treat being rated as one more of the hurdles, in selected=[...]. If it is "
-                "a real value, leave the column empty for the unselected."
+    level = table.measured_from(name)
+    value = table.series(name)[table.passed < level].dropna().iloc[0]
+    series, column = table.series(name, table.last), table.column(name, table.last)
+    held = (series == value).to_numpy(bool, na_value=False)
+    if not held.any():
+        return
+    about = f"Column {name!r} has one value for everyone unselected, which {{rows}} of the selected"
+    declaration = f"types={{{name!r}: {table.kind(name)!r}}}"
+    if not outcome and table.measured_from(name, trusting=True) < level:
+        raise rows_error(
+            f"{about} hold too. If it is real for the unselected, say so with {declaration}. If it "
+            "stands for a blank there, leave their cells empty.",
+            series,
+            held,
+            quote=True,
+        )
+    distinct, counts = np.unique(column.values[~column.missing], return_counts=True)
+    at = int(np.searchsorted(distinct, column.values[held][0]))
+    inside = 0 < at < len(distinct) - 1 and counts[at] <= counts[at - 1] + counts[at + 1] + 3
+    if len(distinct) > 2 and not inside:
+        raise rows_error(
+            f"{about} hold too. If it stands for a blank there as well, list it in "
+            f"missing={{{name!r}: [...]}}. If it is real for them, say so with {declaration}.",
+            series,
+            held,
+            quote=True,
+        )
+
+
+def remarks(table: Table, names: Sequence[Any]) -> list[str]:
+    """Return notes on how the columns of a question were read."""
+    notes = [note for name in names for note in table.reading(name).notes]
+    for name in names:
+        doubtful = table.measured_from(name, trusting=True) < table.measured_from(name)
+        if table.nested and doubtful:
+            notes.append(
+                f"{name!r} has one value for all the unselected, which was taken for a blank. If "
+                "it is real, selection depended on it: declare its type and make it a control."
             )
+    return notes

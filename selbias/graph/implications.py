@@ -8,19 +8,22 @@ follow from the graph with those stages among the conditions.
 from collections.abc import Iterator
 from itertools import combinations
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from selbias.data.frames import as_frame, read_column, series_of
+from selbias.data.guesses import first_measured, may_be_labels
+from selbias.data.labels import header
+from selbias.data.reading import Reading
+from selbias.data.schema import Schema
 from selbias.data.table import stages_passed
 from selbias.errors import DataError, listing
+from selbias.graph.diagram import Diagram
 from selbias.graph.independence import Column, independence_test
 from selbias.graph.nodes import Node, by_name
 from selbias.graph.search import Separators
-
-if TYPE_CHECKING:
-    from selbias.graph.selection_graph import SelectionGraph
 
 MOST_COLUMNS = 60
 _TABLE = {"a": object, "b": object, "given": object, "among": str, "rows": int, "incomplete": int}
@@ -28,17 +31,31 @@ _TABLE |= {"correlation": float, "p_value": float}
 
 
 def check_implications(
-    graph: "SelectionGraph", data: Any, alpha: float, most_rows: int, seed: int
+    graph: Diagram,
+    data: Any,
+    alpha: float,
+    most_rows: int,
+    seed: int,
+    *,
+    types: Any = None,
+    missing: Any = None,
 ) -> pd.DataFrame:
     """Return the table that `SelectionGraph.test` describes."""
     if not isinstance(alpha, Real) or not 0 < alpha < 1:
         raise DataError(f"alpha must lie between 0 and 1, such as 0.05; got {alpha!r}.")
     if not isinstance(most_rows, Integral) or most_rows < 100:
         raise DataError(f"most_rows must be a whole number from 100 up; got {most_rows!r}.")
-    frame = _frame(graph, data)
-    passed = _stages_passed(frame, graph.stages)
-    columns = {node: _encode(frame[node]) for node in frame if node not in graph.stages}
-    depth = {node: _depth(c.values, passed, len(graph.stages)) for node, c in columns.items()}
+    data = as_frame(data)
+    schema = Schema.of(data, types=types, missing=missing, exempt=graph.stages)
+    frame, readings = schema.apply(_frame(graph, data))
+    passed = _stages_passed(frame, graph.stages, readings)
+    columns, depth = {}, {}
+    for node in (node for node in frame if node not in graph.stages):
+        reading = readings.get(node, Reading())
+        depth[node] = _depth(frame[node], passed, len(graph.stages), reading.declared)
+        columns[node] = _encode(
+            frame[node].where(passed >= depth[node]), reading, passed > depth[node]
+        )
     for number, stage in enumerate(graph.stages):
         if stage in frame:
             columns[stage], depth[stage] = Column((passed > number) * 1.0, False), number
@@ -51,7 +68,7 @@ def check_implications(
         rng = np.random.default_rng(seed)
         # Sorting first makes the draw independent of the order of the rows.
         drawn = complete[:, rng.permutation(np.lexsort(complete))[:most_rows]]
-        first, second, *rest = map(Column, drawn, [column.categorical for column in used])
+        first, second, *rest = (c._replace(values=v) for c, v in zip(used, drawn, strict=True))
         among = f"{graph.stages[level - 1]} = 1" if level else "everyone"
         counts = drawn.shape[1], values.shape[1] - complete.shape[1]
         records.append((a, b, given, among, *counts, *independence_test(first, second, rest, rng)))
@@ -65,9 +82,7 @@ def check_implications(
     return table
 
 
-def _frame(graph: "SelectionGraph", data: Any) -> pd.DataFrame:
-    if not hasattr(data, "columns"):
-        raise DataError(f"data must be a DataFrame; got {type(data).__name__}.")
+def _frame(graph: Diagram, data: pd.DataFrame) -> pd.DataFrame:
     names = list(data.columns)
     nodes = [node for node in [*graph.measured, *graph.stages] if node in names]
     if not 2 <= len(nodes) <= MOST_COLUMNS:
@@ -75,54 +90,51 @@ def _frame(graph: "SelectionGraph", data: Any) -> pd.DataFrame:
             f"Testing needs 2 to {MOST_COLUMNS} columns named after nodes; got {len(nodes)}. "
             f"The nodes are {listing(graph.measured)} and the columns are {listing(names)}."
         )
-    if repeated := [node for node in nodes if names.count(node) > 1]:
-        raise DataError(f"More than one column is called {listing(repeated)}. Keep one of each.")
-    folded = {str(name).strip().casefold(): name for name in names if name not in graph.dag}
+    folded = {header(name): name for name in names if name not in graph.dag}
     for node in [*graph.measured, *graph.stages]:
-        if node not in names and (near := folded.get(str(node).casefold())):
+        if node not in names and (near := folded.get(header(node))):
             raise DataError(f"The column {near!r} is {node!r} in the graph. Spell both alike.")
-    if not len(data):
-        raise DataError("The data have no rows, so there is nothing to test.")
-    return pd.DataFrame({node: pd.Series(data[node]).reset_index(drop=True) for node in nodes})
+    return pd.DataFrame({node: series_of(data, node).reset_index(drop=True) for node in nodes})
 
 
-def _stages_passed(frame: pd.DataFrame, stages: tuple[Node, ...]) -> np.ndarray:
+def _stages_passed(
+    frame: pd.DataFrame, stages: tuple[Node, ...], readings: dict[Any, Reading]
+) -> np.ndarray:
     missing = [stage for stage in stages if stage not in frame]
     if len(missing) == len(stages):
         return np.full(len(frame), len(stages))
     if missing:
         raise DataError(f"The data have no column for the stage {listing(missing)}. Add it.")
-    return stages_passed(frame, stages)
+    return stages_passed(frame, stages, readings)
 
 
-def _encode(column: pd.Series) -> Column:
-    column = column.infer_objects()
-    if column.dtype.kind in "mM":
-        return Column(column.rank().to_numpy(), False)
-    if pd.api.types.is_numeric_dtype(column):
-        values = column.to_numpy(dtype=float, na_value=np.nan)
-        if np.isinf(values).any():
-            raise DataError(f"{column.name!r} holds infinite values. Correct or remove them.")
-        return Column(values, False)
-    codes, _ = pd.factorize(column.astype("string"), sort=True)
-    return Column(np.where(codes < 0, np.nan, codes), True)
+def _encode(series: pd.Series, reading: Reading, went_on: np.ndarray) -> Column:
+    column = read_column(series)
+    if reading.kind == "category" or (column.levels is not None and reading.kind is None):
+        return Column(np.where(column.missing, np.nan, column.values), True)
+    values = reading.numbers(series)
+    known = ~np.isnan(values)
+    return Column(
+        values, False, not reading.declared and may_be_labels(values[known], went_on[known])
+    )
 
 
-def _depth(values: np.ndarray, passed: np.ndarray, stages: int) -> int:
-    """Return the stages passed by those for whom a column is neither empty nor a placeholder."""
-    for level in reversed(range(stages)):
-        stopped, went_on = values[passed == level], values[passed > level]
-        if not stopped.size or not went_on.size:
-            continue
-        empty = np.isnan(stopped).mean() > np.isnan(went_on).mean() + 0.1
-        kinds = [len(np.unique(part[~np.isnan(part)])) for part in (stopped, went_on)]
-        if empty or kinds[0] <= 1 < kinds[1]:
+def _depth(series: pd.Series, passed: np.ndarray, stages: int, declared: bool) -> int:
+    """Return the stages after which a column is measured, and its gaps do not follow selection."""
+    depth, gaps = (
+        first_measured(series, passed, stages, trusting=declared),
+        series.isna().to_numpy(),
+    )
+    for level in reversed(range(depth, stages)):
+        stopped, went_on = gaps[passed == level], gaps[passed > level]
+        # Complete rows would then be a selected sample themselves.
+        if stopped.size and went_on.size and stopped.mean() > went_on.mean() + 0.1:
             return level + 1
-    return 0
+    return depth
 
 
 def _claims(
-    graph: "SelectionGraph", depth: dict[Node, int], shallowest: int
+    graph: Diagram, depth: dict[Node, int], shallowest: int
 ) -> Iterator[tuple[Node, Node, tuple[Node, ...], int]]:
     """Yield, for each pair that has one, a smallest separating set among the most people."""
     stages = graph.stages

@@ -18,10 +18,11 @@ _NEIGHBOURS = 2
 
 
 class Column(NamedTuple):
-    """Numbers, or the integer codes of categories."""
+    """Numbers, or the integer codes of categories; `stepped` numbers may be such codes too."""
 
     values: np.ndarray
     categorical: bool
+    stepped: bool = False
 
 
 def independence_test(
@@ -100,9 +101,9 @@ def _basis(given: list[Column], targets: np.ndarray, rng: np.random.Generator) -
         return constant
     knots = int(np.clip(min(rows**0.4, rows / (8 * len(given))), 3, 40))
     main, curves, coordinates = [constant], [], []
-    for values, categorical in given:
+    for values, categorical, stepped in given:
         levels, counts = np.unique(values, return_counts=True)
-        if categorical or len(levels) <= knots:
+        if categorical or len(levels) <= (min(rows / 3, _MOST_LEVELS) if stepped else knots):
             main.append(values[:, None] == levels)
         else:
             main.append(np.column_stack([_standard(values), _scores(values)]))

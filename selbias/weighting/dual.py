@@ -133,6 +133,18 @@ def solve(
     return here
 
 
+def reconcile(sides: Sides, target: np.ndarray, slack: np.ndarray) -> np.ndarray:
+    """Return the nearest target that keeps the features' exact linear relations in the sample.
+
+    Where two margins imply the same total, weights can meet both only if they agree on it. Each
+    entry moves in proportion to its `slack`, as in a least-squares adjustment of a table.
+    """
+    sizes, directions = np.linalg.eigh(gram(sides.chosen, sides.sample[sides.rows]))
+    ties = directions[:, sizes < 1e-12 * sizes[-1]]
+    spread = slack[:, None] * ties
+    return target - spread @ np.linalg.lstsq(ties.T @ spread, ties.T @ target)[0]
+
+
 def _step_length(here: Solution, goal: np.ndarray, step: np.ndarray, change: np.ndarray) -> float:
     """Stop where the convex dual stops falling, judged by its slope, which rounding spares."""
     moving = here.sides.sample[here.sides.rows] * change

@@ -5,26 +5,28 @@ estimators in survey sampling".
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, compress
+from itertools import combinations
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from selbias.data.frames import Column
-from selbias.data.margins import Margin, absent_levels, read_margins
+from selbias.data.margins import Margin, absent_levels, is_pair, read_margins
 from selbias.errors import DataError, OverlapError, listing
 from selbias.glm.design import Design, Rows
 from selbias.glm.levels import level_indicators
 from selbias.weighting.base import Problem, Weights
-from selbias.weighting.dual import Clipped, Exponential, Link, Sides, Solution, solve
+from selbias.weighting.dual import Clipped, Exponential, Link, Sides, Solution, reconcile, solve
 
 _MOST_PAIRED = 25
 # The prior precision of a loosely matched moment's coefficient. It rises with their number, so
 # that together they never add more than about 1 to the variance of the log weights.
 _LOOSE_PRECISION = 45
 _SPARE_ROWS = 10
+# Shares printed as whole percentages are off by up to this much.
+_ROUNDING = 0.005
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,14 +78,18 @@ class Raking:
 
 def _calibrate(problem: Problem, link: Link, *, second: bool) -> Weights:
     if problem.margins is None:
-        margins = tuple(_margin_of(problem, column, second) for column in problem.controls)
+        controls = [column for column in problem.controls if _can_match(problem, column)]
+        margins = tuple(_margin_of(problem, column, second) for column in controls)
         required = tuple(replace(margin, sd=None) for margin in margins)
     else:
         margins = required = read_margins(problem.margins, problem.frame) if problem.margins else ()
     solution = _match(problem, link, required)
+    notes = _notes(margins)
+    if not solution.converged and problem.margins is not None:
+        solution = _match(problem, link, required, rounded=True)
+        notes.append("The margins disagree by no more than rounding, and were reconciled.")
     if not solution.converged:
         raise _infeasible(problem, link, required)
-    notes = _notes(margins)
     if len(margins) > 1 and problem.margins is None and not second:
         notes.append(
             "Each control was matched on its own. If selection depended on an interaction between "
@@ -95,6 +101,14 @@ def _calibrate(problem: Problem, link: Link, *, second: bool) -> Weights:
     return Weights(
         ratio=solution.ratio, influence=solution.influence, balanced=True, notes=tuple(notes)
     )
+
+
+def _can_match(problem: Problem, column: Column) -> bool:
+    """Pass over a second reading of a control unless it is levels that all have rows to spare."""
+    if not column.derived or column.levels is None:
+        return not column.derived
+    counts = np.bincount(column.values[problem.selected], minlength=len(column.levels))
+    return bool(counts.min() >= _SPARE_ROWS / 2)
 
 
 def _margin_of(problem: Problem, column: Column, second: bool) -> Margin:
@@ -123,26 +137,46 @@ def _match(
     margins: Sequence[Margin],
     pairs: Sequence[tuple[int, int]] = (),
     loose: int = 0,
+    *,
+    rounded: bool = False,
 ) -> Solution:
     """Match means, variances, then the covariances of `pairs`; the last `loose` up to a penalty."""
     numeric = {j: margin for j, margin in enumerate(margins) if margin.shares is None}
     scales = {j: _scale(margin.column.values) for j, margin in numeric.items()}
     spreads = {j: margin.sd / scales[j] for j, margin in numeric.items() if margin.sd is not None}
     factors = [margin for margin in margins if margin.shares is not None]
+    known = _known_covariances(problem, margins, spreads)
 
     def expand(rows: Rows) -> np.ndarray:
         z = {j: (m.column.values[rows] - m.mean) / scales[j] for j, m in numeric.items()}
         constant = np.ones(len(problem.selected[rows]))
         squares = (z[j] ** 2 - sd**2 for j, sd in spreads.items())
-        return np.array([constant, *z.values(), *squares, *(z[j] * z[k] for j, k in pairs)])
+        products = (z[j] * z[k] - known.get((j, k), 0) for j, k in (*known, *pairs))
+        return np.array([constant, *z.values(), *squares, *products])
 
-    dense = 1 + len(numeric) + len(spreads) + len(pairs)
+    dense = 1 + len(numeric) + len(spreads) + len(known) + len(pairs)
     target = np.concatenate([np.eye(1, dense)[0], *(m.shares for m in factors)])
     levels = level_indicators([margin.column for margin in factors])
     design = Design(len(problem.selected), expand, levels, np.zeros(len(target), int), ("fixed",))
     penalty = np.zeros(len(target))
     penalty[dense - loose : dense] = max(loose, _LOOSE_PRECISION) / problem.selected.sum()
-    return solve(Sides.of(problem, design), link, penalty, target=None if pairs else target)
+    sides = Sides.of(problem, design)
+    if rounded:
+        moved = reconcile(sides, target, np.r_[0, np.full(dense - 1, 0.25), target[dense:]])
+        target = moved if np.abs(moved - target).max() <= _ROUNDING else target
+    return solve(sides, link, penalty, target=None if pairs else target)
+
+
+def _known_covariances(
+    problem: Problem, margins: Sequence[Margin], spreads: Mapping[int, float]
+) -> dict[tuple[int, int], float]:
+    """Return the covariances that margins give, in the units of `spreads`."""
+    position = {margins[j].column.name: j for j in spreads}
+    return {
+        (j := position[str(key[0])], k := position[str(key[1])]): r * spreads[j] * spreads[k]
+        for key, r in (problem.margins or {}).items()
+        if is_pair(key, problem.frame) and {*map(str, key)} <= position.keys()
+    }
 
 
 def _scale(values: np.ndarray) -> float:
@@ -213,16 +247,16 @@ def _infeasible(problem: Problem, link: Link, margins: Sequence[Margin]) -> Over
     remedy = "use weighting='logistic'" if problem.margins is None else "leave a margin out"
     return OverlapError(
         f"No weights give the sample the population's margins of {names}"
-        f"{' together' * (len(culprits) > 1)}: it has too few rows like the population's. "
+        f"{' together' * (len(culprits) > 1)}: it has too few rows like the population's"
+        f"{', or they contradict each other' * (len(culprits) > 1 and bool(problem.margins))}. "
         f"Check the units, merge levels, or {remedy}."
     )
 
 
 def _notes(margins: Sequence[Margin]) -> list[str]:
     notes = [
-        f"The population has nobody whose {margin.column.name!r} is "
-        f"{listing(compress(margin.column.levels or (), margin.shares == 0))}, so those rows of "
-        "the sample have no weight."
+        f"The population has nobody in {np.sum(margin.shares == 0):,} level(s) of "
+        f"{margin.column.name!r}, so those rows of the sample have no weight."
         for margin in margins
         if margin.shares is not None and not margin.shares.all()
     ]

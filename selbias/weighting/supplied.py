@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import chdtri
 
-from selbias.data.frames import read_numbers, rows_of, series_of
+from selbias.data.frames import read_numbers, rows_error, rows_of, series_of
 from selbias.errors import DataError, OverlapError
 from selbias.glm.families import BINOMIAL
 from selbias.weighting.base import Problem, Weights, fixed_weights
@@ -43,6 +43,12 @@ class Supplied:
         if not problem.nested:
             return fixed_weights(problem, inverse / np.average(inverse, weights=mass))
         ratio = inverse * np.average(problem.selected, weights=mass)
+        if _is_upside_down(chance, problem):
+            raise DataError(
+                f"The propensity {self.columns[problem.name]!r} runs against selection: one minus "
+                f"it fits {problem.name!r} far better. It may be the chance of rejection, as in "
+                "the first column of predict_proba. Give the chance of being selected."
+            )
         if np.isnan(chance).any():
             return fixed_weights(problem, ratio)
         if _is_calibrated(chance, problem):
@@ -58,21 +64,23 @@ class Supplied:
         series = series_of(problem.frame, self.columns[problem.name])
         chance, about = read_numbers(series), f"The propensity {series.name!r}"
         if (blank := np.isnan(chance) & problem.selected).any():
-            raise DataError(
-                f"{about} is empty for selected rows: {rows_of(series, blank)}. Fill it in."
+            raise rows_error(
+                f"{about} is empty for selected rows: {{rows}}. Fill it in.", series, blank
             )
         if (outside := (chance < 0) | (chance > 1)).any():
             percent = np.nanmin(chance) >= 0 and 2 < np.nanmax(chance) <= 100
             way_out = "If it is in percent, divide it by 100." if percent else "Correct those rows."
             raise DataError(
                 f"{about} must be a probability, but is below 0 or above 1 in "
-                f"{rows_of(series, outside)}; it runs from {np.nanmin(chance):g} to "
-                f"{np.nanmax(chance):g}. {way_out}"
+                f"{rows_of(series, outside)}. {way_out}",
+                f"It runs from {np.nanmin(chance):g} to {np.nanmax(chance):g}.",
             )
         if (impossible := (chance == 0) & problem.selected).any():
-            raise DataError(
-                f"{about} is 0 for rows that were selected: {rows_of(series, impossible)}. "
-                "Give them their true chance, unrounded."
+            raise rows_error(
+                f"{about} is 0 for rows that were selected: {{rows}}. Give them their true chance, "
+                "unrounded.",
+                series,
+                impossible,
             )
         if (never := chance == 0).any():
             raise OverlapError(
@@ -81,6 +89,26 @@ class Supplied:
                 "rest, or use controls= with estimator='model' to extrapolate to them."
             )
         return chance
+
+
+def _is_upside_down(chance: np.ndarray, problem: Problem) -> bool:
+    """Tell whether the record of who was selected bears out one minus the chance, and not it."""
+    selected, mass = problem.selected, problem.design_weights
+    if np.isnan(chance).any():
+        # With the selected alone, true inverse propensities still add up to the pool.
+        sides = np.array([chance[selected], 1 - chance[selected]]).clip(1e-6)
+        totals = mass[selected] / sides
+        errors = np.abs(totals.sum(axis=1) - mass.sum()) / np.sqrt((totals**2).sum(axis=1))
+        return bool(errors[0] > 5 and errors[1] < 2)
+    logit = BINOMIAL.link(chance.clip(1e-6, 1 - 1e-6))
+    if np.ptp(logit) == 0:
+        return False
+    pull = mass * (selected - np.average(selected, weights=mass))
+    pull *= logit - np.average(logit, weights=mass)
+    return bool(
+        pull.sum() < -3 * np.linalg.norm(pull)
+        or (pull.sum() < 0 and mass * (1 - 2 * selected) @ logit > 20)
+    )
 
 
 def _is_calibrated(chance: np.ndarray, problem: Problem) -> bool:

@@ -85,10 +85,10 @@ def test_rows_left_out_are_counted(data):
         (lambda d: d.assign(hired=d.hired + 1), "must hold 1/0"),
         (lambda d: d.assign(a=np.inf), "infinite"),
         (lambda d: d.rename(columns={"hired": "Hired "}), "Spell both alike"),
-        (lambda d: d.rename(columns={"u": "v"}), "More than one column"),
+        (lambda d: d.rename(columns={"u": "v"}), "several columns named"),
         (lambda d: d[["a"]], "named after nodes"),
         (lambda d: d.head(0), "no rows"),
-        (lambda d: d.to_numpy(), "must be a DataFrame"),
+        (lambda d: d.to_numpy(), "pandas or polars"),
     ],
 )
 def test_bad_data(data, spoil, message):

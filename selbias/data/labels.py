@@ -1,0 +1,50 @@
+"""What labels say: which are one label, which mean yes or no, and which mean no answer."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+_YES, _NO = "1|true|t|yes|y", "0|false|f|no|n"
+_PASSED = (
+    "hired?|selected|accepted|admitted|approved|offer(ed)?|pass(ed)?|enrolled|included|"
+    "respond(ed|ent)|shortlisted|interviewed|rated|successful"
+)
+_STOPPED = rf"reject(ed)?|fail(ed)?|denied|excluded|(not?|non|un)[ -]?({_PASSED})"
+_NO_ANSWER = re.compile(
+    r"(do ?n.?t|do not|does ?n.?t|does not) (know|apply)|dk|refus(ed|al)|missing|unknown|n/?a|"
+    r"inapplicable|no (answer|response|opinion|rating|data)|(prefer not|declined?) to \w+|skipped|"
+    r"(can ?n.?t|unable to|too (early|new|soon) to) (say|rate|judge|assess|tell)|unrated|"
+    r"not (yet )?(applicable|answered|asked|ascertained|available|known|observed|rated|stated)"
+)
+_NUMERAL = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.\d*)?")
+
+
+def spelling(label: Any) -> str:
+    """Return a key that is the same for ``NORTH`` and ``north.``, and for 1, ``"1.0"`` and True."""
+    text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    text = {"true": "1", "false": "0"}.get(text, text)
+    return f"{float(text) + 0:.15g}" if _NUMERAL.fullmatch(text) else text.removesuffix(".") or text
+
+
+def header(name: Any) -> str:
+    """Return a key that is the same for ``Test Score`` and ``test_score``."""
+    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
+
+
+def truth(labels: Iterable[Any], *, of_selection: bool = False) -> np.ndarray:
+    """Return 1 for yes, 0 for no and else NaN; of selection, ``Hired`` is a yes too."""
+    yes, no = (f"{_YES}|{_PASSED}", f"{_NO}|{_STOPPED}") if of_selection else (_YES, _NO)
+    keys = map(spelling, labels)
+    return np.array(
+        [1.0 if re.fullmatch(yes, k) else 0.0 if re.fullmatch(no, k) else np.nan for k in keys]
+    )
+
+
+def is_no_answer(label: Any) -> bool:
+    """Tell whether a value label, such as ``8. Don't know / refused``, stands for a gap."""
+    words = re.sub(r"^[\W\d]+|\W+$", "", spelling(label))
+    parts = [words, *re.split(r" ?[/,;(] ?| or ", words)]
+    return any(_NO_ANSWER.fullmatch(part) for part in parts)

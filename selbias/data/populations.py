@@ -1,0 +1,181 @@
+"""What may describe a population apart from a sample: a survey, a census table or margins."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from selbias.data.design import FEWEST_CLUSTERS, Design, Sampling, read_weights
+from selbias.data.frames import as_frame, series_of
+from selbias.data.labels import header, spelling
+from selbias.data.margins import are_shares, is_pair, read_correlation
+from selbias.data.reading import Reading
+from selbias.data.table import FEWEST_SELECTED
+from selbias.errors import DataError
+
+# A sample with this many pairs of like rows to be expected would seldom have none.
+_EXPECTED_TWINS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """A reference sample of the population, which has sampling noise of its own."""
+
+    frame: pd.DataFrame
+    sampling: Sampling
+
+    @property
+    def roles(self) -> dict[Any, str]:
+        return self.sampling.roles
+
+    def rows(self, sample: pd.DataFrame) -> tuple[pd.DataFrame, Design]:
+        """Return the rows that stand for the population, and their design."""
+        frame, design = self.sampling.read(self.frame, "population")
+        plain = self.sampling.given in ([], ["weights"])
+        if plain and _are_cells(frame.drop(columns=[*self.roles]), sample):
+            raise DataError(
+                f"No two of the population's {len(frame):,} rows are alike, so they look like the "
+                "cells of a table and not a sample of people. Name the column of their counts or "
+                f"shares, as in population_counts={self.sampling.weights or 'N'!r}. If they are a "
+                "sample, give its units in population_cluster=."
+            )
+        if len(frame) < FEWEST_SELECTED:
+            raise DataError(
+                f"The population has {len(frame)} rows; a reference sample needs at least "
+                f"{FEWEST_SELECTED}. If they are the cells of a census, name the column of counts "
+                "in population_counts=; if they are shares or means, give a dict of margins."
+            )
+        if design.cluster is not None and design.cluster.max() + 1 < FEWEST_CLUSTERS:
+            raise DataError(
+                f"The population falls in {design.cluster.max() + 1} cluster(s) of "
+                f"{self.sampling.cluster!r}; at least {FEWEST_CLUSTERS} are needed. If the ids "
+                "start afresh in each stratum, give population_strata= too."
+            )
+        return frame, design
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """The cells of a population with their counts, which are exact."""
+
+    frame: pd.DataFrame
+    counts: Any
+
+    @property
+    def roles(self) -> dict[Any, str]:
+        return {self.counts: "counts"}
+
+    def rows(self, sample: pd.DataFrame) -> tuple[pd.DataFrame, Design]:
+        """Spread each cell over rows of like weight, so that models see how much it holds."""
+        amounts = read_weights(series_of(self.frame, self.counts, "population"))
+        worth = amounts / amounts.sum() * np.clip(4 * len(sample), 2_000, 200_000)
+        copies = np.ceil(worth * (1 - 1e-9)).astype(int)
+        rows = np.repeat(np.arange(len(amounts)), copies)
+        weights = worth[rows] / copies[rows]
+        return self.frame.iloc[rows], Design(weights=weights / weights.mean(), exact=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Margins:
+    """Shares, means and SDs by column, and correlations by pair of columns, which are exact."""
+
+    by_column: dict[Any, Any]
+    correlations: dict[tuple[Any, Any], float]
+
+    @classmethod
+    def of(cls, given: Mapping[Any, Any], sample: pd.DataFrame) -> "Margins":
+        pairs = [key for key in given if is_pair(key, sample)]
+        names = same_headers([key for key in given if key not in pairs], sample)
+        by_column = {names.get(key, key): deepcopy(given[key]) for key in given if key not in pairs}
+        named = {(names.get(a, a), names.get(b, b)): given[a, b] for a, b in pairs}
+        return cls(by_column, {p: read_correlation(p, r, by_column) for p, r in named.items()})
+
+    def by_label(
+        self, labels: Mapping[Any, Mapping[Any, str]], readings: Mapping[Any, Reading]
+    ) -> dict[Any, Any]:
+        """Return the margins, with shares keyed as the sample's cells are: by code or by label."""
+        margins = dict(self.by_column)
+        for name in margins.keys() & labels.keys() & readings.keys():
+            if are_shares(margins[name]):
+                pairs = [(code, label) for code, label in labels[name].items()]
+                keys = {
+                    spelling(a): b
+                    for a, b in (p if readings[name].scores else p[::-1] for p in pairs)
+                }
+                margins[name] = {keys.get(spelling(k), k): v for k, v in margins[name].items()}
+        return margins
+
+
+def read_population(
+    population: Any, sample: pd.DataFrame, sampling: Sampling, counts: Any, cluster: Any
+) -> Survey | Census | Margins | None:
+    """Return what `population` is; it has the sample's `cluster` too if it has that column."""
+    population = population.to_dict() if isinstance(population, pd.Series) else population
+    options = sampling.given + ["counts"] * (counts is not None)
+    if population is None or isinstance(population, Mapping):
+        if options:
+            raise DataError(
+                f"population_{options[0]}= names a column of a reference sample or census table, "
+                "and population= is not one. For the design of the data itself, use "
+                "sample_weights=, strata= and cluster=."
+            )
+        return None if population is None else Margins.of(population, sample)
+    frame = as_frame(population, "population")
+    own = {*sampling.roles, counts}
+    names = same_headers([name for name in frame.columns if name not in own], sample)
+    stated = frame.attrs.get("selbias", {})
+    frame = frame.rename(columns=names)
+    frame.attrs["selbias"] = {
+        part: {names.get(name, name): said for name, said in stated[part].items()}
+        for part in stated
+        if isinstance(stated[part], Mapping)
+    }
+    if counts is None:
+        if sampling.cluster is None and cluster is not None and cluster in frame.columns:
+            sampling = replace(sampling, cluster=cluster)
+        return Survey(frame, sampling)
+    if sampling.given:
+        raise DataError(
+            "population_counts= is for a census table, which has no sampling design. "
+            f"Leave out population_{options[0]}=, or else population_counts=."
+        )
+    return Census(frame, counts)
+
+
+def same_headers(names: Sequence[Any], sample: pd.DataFrame) -> dict[Any, Any]:
+    """Map names to the sample's columns that they match but for case, spaces or underscores."""
+    free: dict[str, list[Any]] = {}
+    for column in sample.columns.difference(pd.Index(names, tupleize_cols=False), sort=False):
+        free.setdefault(header(column), []).append(column)
+    keys = [header(name) for name in names]
+    return {
+        name: free[key][0]
+        for name, key in zip(names, keys, strict=True)
+        if name not in sample.columns and len(free.get(key, ())) == 1 == keys.count(key)
+    }
+
+
+def _are_cells(rows: pd.DataFrame, sample: pd.DataFrame) -> bool:
+    """Tell whether rows are all distinct though people drawn at random would often be alike."""
+    shared = [name for name in rows.columns.unique() if name in sample.columns]
+    if not shared or not rows.columns.is_unique or not sample.columns.is_unique:
+        return False
+    twins = len(rows) * (len(rows) - 1) / 2 * _chance_alike(sample[shared].head(20_000))
+    if twins < _EXPECTED_TWINS:
+        return False
+    # A table may also be split by columns that the sample lacks; its counts repeat too seldom.
+    alike = {name: _chance_alike(rows[[name]]) for name in rows.columns if name not in shared}
+    for name in [None, *sorted(alike, key=alike.__getitem__, reverse=True)]:
+        shared, twins = (shared, twins) if name is None else ([*shared, name], twins * alike[name])
+        if not _chance_alike(rows[shared]):
+            return twins >= _EXPECTED_TWINS
+    return False
+
+
+def _chance_alike(rows: pd.DataFrame) -> float:
+    """Return the share of pairs of rows that agree in every column."""
+    counts = pd.util.hash_pandas_object(rows, index=False).value_counts().to_numpy(float)
+    return float(counts @ (counts - 1) / max(len(rows) * (len(rows) - 1), 1))

@@ -1,0 +1,304 @@
+"""What each column is, decided once: by the user, else by its source, else from its values.
+
+The source speaks through dtypes and through ``frame.attrs["selbias"]``, where `read_table` leaves
+a file's value labels, measurement levels and codes for missing values.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_hashable, is_list_like
+
+from selbias.data.cells import read_cells
+from selbias.data.frames import as_numbers, holds_measurements, rows_error
+from selbias.data.labels import is_no_answer, spelling, truth
+from selbias.data.reading import KINDS, Reading
+from selbias.errors import DataError, suggestion
+
+# Among more labels than this, two that differ only in case may well be two IDs.
+_MOST_RESPELT_LABELS = 200
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The user's declarations, and those of the data's source."""
+
+    types: Mapping[Any, Any]
+    missing: Mapping[Any, tuple[Any, ...]]
+    missing_anywhere: Mapping[Any, tuple[Any, ...]]
+    source: Mapping[str, Mapping[Any, Any]]
+    text: frozenset[Any]
+
+    @classmethod
+    def of(
+        cls,
+        *frames: pd.DataFrame,
+        types: Any = None,
+        missing: Any = None,
+        exempt: Iterable[Any] = (),
+    ) -> "Schema":
+        """Check `types` and `missing` against the tables; the first table's source prevails.
+
+        Codes for missing values that name no column apply to all but the `exempt`.
+        """
+        names = [name for frame in frames for name in frame.columns]
+        types = {} if types is None else types
+        if not isinstance(types, Mapping):
+            raise DataError("types= takes a dict by column, such as {'site': 'category'}.")
+        by_column = missing if isinstance(missing, Mapping) else {}
+        for option, given in (("types", types), ("missing", by_column)):
+            for name in (name for name in given if name not in names):
+                raise DataError(f"{option}= names no column in {name!r}. {suggestion(name, names)}")
+        for name, kind in types.items():
+            if not isinstance(kind, list | tuple) and not (isinstance(kind, str) and kind in KINDS):
+                raise DataError(f"Unknown type {kind!r} for {name!r}. {suggestion(kind, KINDS)}")
+        stated = [frame.attrs.get("selbias", {}) for frame in reversed(frames)]
+        return cls(
+            {name: kind if isinstance(kind, str) else tuple(kind) for name, kind in types.items()},
+            {name: _several(codes) for name, codes in by_column.items()},
+            {}
+            if missing is None or missing is by_column
+            else dict.fromkeys({*names} - {*exempt}, _several(missing)),
+            {
+                part: {name: said for one in stated for name, said in one.get(part, {}).items()}
+                for part in ("value_labels", "measures", "missing")
+            },
+            frozenset(name for frame in frames for name in _stored_as_text(frame)),
+        )
+
+    def apply(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[Any, Reading]]:
+        """Return the table with its cells as they are meant, and how each column was read."""
+        spoken = {*self.types, *self.missing, *self.missing_anywhere}.union(
+            self.text, *self.source.values()
+        )
+        frame, readings = frame.copy(deep=False), {}
+        for name, dtype in frame.dtypes[~frame.columns.duplicated(keep=False)].items():
+            if dtype.kind not in "biuf" or name in spoken:
+                frame[name], readings[name] = self._read(frame[name])
+        return frame, readings
+
+    def read(self, series: pd.Series) -> pd.Series:
+        """Return one column with its cells as they are meant."""
+        return self._read(series)[0]
+
+    def _read(self, series: pd.Series) -> tuple[pd.Series, Reading]:
+        name, declared = series.name, self.types.get(series.name)
+        reading = Reading(declared=name in self.types, settled=name in {*self.types, *self.missing})
+        if series.dtype.kind in "OV" and not all(map(is_hashable, series.dropna().iloc[:100])):
+            return series, reading
+        if isinstance(series.dtype, pd.ArrowDtype) and series.dtype.kind not in "biufmM":
+            ordered = getattr(series.dtype.pyarrow_dtype, "ordered", None)
+            plain = series.array.__arrow_array__().to_pandas()
+            series = (plain if ordered is not None else plain.astype(object)).set_axis(series.index)
+        labels = {spelling(k): v for k, v in self.source["value_labels"].get(name, {}).items()}
+        series, reading = self._without_codes(series.rename(name), labels, reading)
+        numerals = name in self.text and declared is None and series.dtype.kind in "iuf"
+        if numerals and (series.dropna() % 1 == 0).all():
+            series = series.astype("Int64").astype("str")
+        if (dates := _as_dates(series, declared)) is not None:
+            why = "declared" if declared else "stored as dates"
+            return dates, reading.because(why, kind="date", origin=dates.min())
+        if series.dtype.kind not in "biufm" and declared != "category":
+            series, reading = _one_spelling(series, reading)
+        measure = self.source["measures"].get(name)
+        if declared in (None, "category", "binary") and (labels or measure == "nominal"):
+            series, reading = _labelled(series, labels, "nominal" if declared else measure, reading)
+        if not reading.scores and labels:
+            present = series.dropna().unique()
+            named = {code: labels[key] for code in present if (key := spelling(code)) in labels}
+            reading = replace(reading, labels=named)
+        if declared is not None:
+            return _as_declared(series, declared, reading)
+        if reading.kind is None and (measure == "ordinal" or getattr(series.dtype, "ordered", 0)):
+            reading = _ranked(series, reading).because("its source orders it", kind="ordinal")
+        return series, reading
+
+    def _without_codes(
+        self, series: pd.Series, labels: Mapping[str, str], reading: Reading
+    ) -> tuple[pd.Series, Reading]:
+        """Empty the cells that the user or the source says are missing."""
+        name = series.name
+        stated = (
+            *self.missing.get(name, self.missing_anywhere.get(name, ())),
+            *self._source_codes(name),
+        )
+        codes = {spelling(code) for code in stated}
+        codes |= {code for code, label in labels.items() if spelling(label) in codes}
+        if name not in self.missing and self.types.get(name) != "category":
+            codes |= {code for code, label in labels.items() if is_no_answer(label)}
+            if getattr(series.dtype, "ordered", False):
+                codes |= {spelling(one) for one in series.cat.categories if is_no_answer(one)}
+        if series.dtype.kind in "iuf":
+            numbers = as_numbers(np.array([*codes], dtype=object))
+            numbers = numbers.astype("f4") if series.dtype == "f4" else numbers
+            blank = series.isin(numbers[~np.isnan(numbers)])
+        elif codes:
+            dated = pd.to_datetime([*codes], format="ISO8601", errors="coerce").dropna()
+            codes |= {spelling(day) for day in dated if series.dtype.kind == "M"}
+            blank = series.isin([one for one in series.dropna().unique() if spelling(one) in codes])
+        else:
+            return series, reading
+        if not blank.any():
+            return series, reading
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            series = series.cat.remove_categories(series[blank].unique())
+        said = f"{blank.sum():,} cell(s) hold a code or label for a missing value"
+        notes = () if reading.settled else (f"In {name!r}, {said}, and were read as empty.",)
+        return series.mask(blank), reading.because(said, notes=notes)
+
+    def _source_codes(self, name: Any) -> list[Any]:
+        # Ranges of codes are listed too, but the reader has emptied their cells.
+        return [code for code in self.source["missing"].get(name, ()) if not is_list_like(code)]
+
+
+def _stored_as_text(frame: pd.DataFrame) -> set[Any]:
+    """Return the numeric columns that the source held as text, unless it held them all so."""
+    numeric = {name for name, dtype in frame.dtypes.items() if dtype.kind in "iuf"}
+    text = numeric & {*frame.attrs.get("selbias", {}).get("text", ())}
+    return text if text < numeric else set()
+
+
+def _several(codes: Any) -> tuple[Any, ...]:
+    return tuple(codes) if is_list_like(codes) else (codes,)
+
+
+def _as_dates(series: pd.Series, declared: Any) -> pd.Series | None:
+    """Return dates of any type as timestamps, or None for a column of something else."""
+    if declared not in (None, "date") or (series.dtype.kind in "biufm" and not declared):
+        return None
+    if isinstance(series.dtype, pd.PeriodDtype):
+        return series.dt.to_timestamp()
+    known = series.dropna()
+    if series.dtype.kind == "M" or infer_dtype(known) in ("date", "datetime"):
+        zoned = series.dtype.kind == "M" and series.dt.tz is not None
+        plain = series.dt.tz_convert(None) if zoned else series
+        if plain.dtype.kind == "M":
+            return plain.astype("datetime64[us]")
+        return pd.to_datetime(plain, utc=True).dt.tz_convert(None)
+    if declared:
+        text = series.astype("str")
+        dates = read_cells([text], decimal=None, usual=".")[0]
+        if dates.dtype.kind == "M":
+            return dates
+    elif series.dtype == "category" or not len(known) or not _ISO_DATE.match(str(known.iloc[0])):
+        return None
+    text = series.astype("str").str.strip().replace("", None)
+    dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.tz_convert(None)
+    unread = (dates.isna() & text.notna()).to_numpy()
+    if declared and unread.any():
+        raise rows_error(
+            f"Column {series.name!r} is declared a date, but is not plainly one in {{rows}}. "
+            "Write dates like 2024-01-31, or convert them with pandas.to_datetime.",
+            series,
+            unread,
+            quote=True,
+        )
+    return None if unread.any() else dates
+
+
+def _one_spelling(series: pd.Series, reading: Reading) -> tuple[pd.Series, Reading]:
+    """Empty blank text, and join labels that are one under their commonest spelling."""
+    codes, distinct = pd.factorize(series)
+    if len(distinct) > _MOST_RESPELT_LABELS:
+        return series.mask(series.astype("str").str.strip() == ""), reading
+    counts = dict(zip(distinct, np.bincount(codes + 1)[1:], strict=True))
+    found = sorted(counts, key=lambda label: (-counts[label], str(label)))
+    yes = truth(found)
+    keys = list(map(spelling, found)) if np.isnan(yes).any() else list(yes)
+    first: dict[Any, Any] = {"": None}
+    spelt = {label: first.setdefault(key, label) for label, key in zip(found, keys, strict=True)}
+    changed = [label for label in found if spelt[label] is not label]
+    if not changed:
+        return series, reading
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        dtype = series.cat.remove_categories(changed).dtype
+    if joined := sum(spelt[label] is not None for label in changed):
+        said = f"{joined:,} label(s) differ from another only in case or spaces, and were joined"
+        note = f"In {series.name!r}, {said}. To keep them apart, declare it a category in types=."
+        reading = reading.because(said, notes=(*reading.notes, note))
+    return series.astype(object).map(spelt).astype(dtype), reading
+
+
+def _labelled(
+    series: pd.Series, labels: Mapping[str, str], measure: str | None, reading: Reading
+) -> tuple[pd.Series, Reading]:
+    """Turn codes into their labels, unless the source calls them a scale or labels just a few."""
+    codes = np.array(series.dropna().unique(), dtype=object)
+    numbers = as_numbers(codes)
+    order = np.argsort(numbers, kind="stable")
+    codes, numbers = codes[order], numbers[order]
+    names = [labels.get(spelling(code), code if isinstance(code, str) else None) for code in codes]
+    scale = measure in ("scale", "ordinal") and len(codes) > 2
+    if None in names:
+        scale = measure != "nominal" or holds_measurements(series.astype("str"))
+    if scale:
+        return series, reading
+    if len(codes) == 2 and sorted(truth(names)) == [0, 1]:
+        numbers = truth(names)
+    names = [
+        spelling(code) if name is None else name for code, name in zip(codes, names, strict=True)
+    ]
+    named = series.map(dict(zip(codes, names, strict=True)))
+    scores = dict(zip(names[::-1], numbers[::-1], strict=True))
+    return named.astype(pd.CategoricalDtype([*dict.fromkeys(names)])), reading.because(
+        "its source labels its values" if labels else "its source calls it nominal",
+        kind="binary" if len(scores) == 2 else "category",
+        scores={} if np.isnan([*scores.values()]).any() else scores,
+        ordered=measure != "nominal",
+    )
+
+
+def _ranked(series: pd.Series, reading: Reading) -> Reading:
+    """Score ordered words 1, 2, 3 and so on; numerals, and yes and no, keep their own values."""
+    if not getattr(series.dtype, "ordered", False):
+        return reading
+    levels = np.array(series.cat.categories, dtype=object)
+    ranks = np.arange(len(levels)) + (len(levels) != 2)
+    scores = next(s for s in (as_numbers(levels), truth(levels), ranks) if not np.isnan(s).any())
+    return replace(reading, scores=dict(zip(levels, scores, strict=True)), ordered=True)
+
+
+def _as_declared(series: pd.Series, kind: Any, reading: Reading) -> tuple[pd.Series, Reading]:
+    if isinstance(kind, tuple):
+        series, kind = _in_order(series, kind, reading.labels), "ordinal"
+    reading = reading.because("declared", kind=kind, ordered=False)
+    if kind == "category":
+        if series.dtype.kind == "f" and (series.dropna() % 1 == 0).all():
+            series = series.astype("Int64")
+        return series.astype("category"), reading
+    if reading.scores or series.dtype.kind in "biufm":
+        return series, reading
+    if getattr(series.dtype, "ordered", False):
+        return series, _ranked(series, reading)
+    typed = read_cells([series.astype(object)], decimal=None, usual=".")[0]
+    if typed.dtype.kind in "biuf":
+        return typed.rename(series.name), reading
+    if kind == "binary" and series.nunique() == 2:
+        ordered = pd.CategoricalDtype(sorted(series.dropna().unique(), key=str), ordered=True)
+        series = series.astype(ordered)
+        return series, _ranked(series, reading).because("of two words, the later counts as 1")
+    return series, reading
+
+
+def _in_order(series: pd.Series, levels: Iterable[Any], labels: Mapping[Any, str]) -> pd.Series:
+    listed = {spelling(level): level for level in levels}
+    spelt = {
+        one: listed.get(spelling(one), listed.get(spelling(labels.get(one, one))))
+        for one in series.dropna().unique()
+    }
+    ordered = series.map(spelt).astype(pd.CategoricalDtype([*listed.values()], ordered=True))
+    if (unlisted := (ordered.isna() & series.notna()).to_numpy()).any():
+        raise rows_error(
+            f"The levels that types= lists for {series.name!r} leave out the values of {{rows}}. "
+            "Add them to the list, or to missing=.",
+            series,
+            unlisted,
+            quote=True,
+        )
+    return ordered
