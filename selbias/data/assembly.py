@@ -51,7 +51,8 @@ def build_table(
         frame[name] = schema.read(series_of(frame, name))
 
     frame, design = sampling.read(frame, "data")
-    size, designs, joined = len(frame), [design], {}
+    size, designs = len(frame), [design]
+    joined: dict[str, Any] = {}
     if isinstance(other, Survey | Census):
         reference, design = other.rows(frame)
         designs.append(design)

@@ -82,7 +82,7 @@ def _steadiness(rates: np.ndarray, counts: np.ndarray) -> float:
 
 def is_identifier(codes: np.ndarray) -> bool:
     """Tell whether labels are mostly distinct, and so can say nothing of one another's rows."""
-    return len(codes) >= 20 and np.count_nonzero(np.bincount(codes + 1)) > 0.6 * len(codes)
+    return len(codes) >= 20 and len(np.unique(codes)) > 0.6 * len(codes)
 
 
 def first_measured(series: pd.Series, passed: np.ndarray, stages: int, *, trusting: bool) -> int:

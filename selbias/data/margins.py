@@ -75,7 +75,7 @@ def is_pair(key: Any, frame: pd.DataFrame) -> bool:
 def read_correlation(pair: tuple[Any, Any], given: Any, margins: Mapping[Any, Any]) -> float:
     """Check the correlation of two columns, which is of use only beside both their SDs."""
     for name in pair:
-        margin = margins.get(name)
+        margin = margins.get(name, ())
         if pair[0] == pair[1] or are_shares(margin) or not is_list_like(margin) or len(margin) != 2:
             raise DataError(
                 f"The correlation of {listing(pair)} needs two columns that each have a mean and "

@@ -273,10 +273,3 @@ def stages_passed(
             )
         passed += flag == 1
     return passed
-
-
-def build_table(data: Any, *, selected: Sequence[Any], **_: Any) -> Table:
-    """Build a plain pool; to go once the stories import `assembly.build_table`."""
-    from selbias.data import assembly
-
-    return assembly.build_table(data, selected=selected)

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from selbias.data.assembly import build_table
 from selbias.data.frames import read_numbers, rows_of
-from selbias.data.table import Table, build_table
+from selbias.data.table import Table
 from selbias.data.variables import require_complete
 from selbias.errors import DataError
 
@@ -22,8 +23,7 @@ class Evidence(NamedTuple):
 
 def read_pool(data: Any, selected: str) -> Table:
     """Read a table that holds the rejected as well as the selected."""
-    plain = dict.fromkeys(["population", "sample_weights", "population_weights", "cluster"])
-    table = build_table(data, selected=[selected], **plain)
+    table = build_table(data, selected=[selected])
     if table.selected.all():
         raise DataError(
             f"{selected!r} selects every row. A model of selection needs the rejected rows too."
