@@ -34,6 +34,8 @@ from selbias.weighting.supplied import Supplied, Unweighted
 if TYPE_CHECKING:
     from selbias.graph import SelectionGraph
 
+_AFTER_FITTING = {"estimator", "stabilize", "outcome_model", "draws"}
+
 
 @dataclass(frozen=True, eq=False)
 class Setup:
@@ -74,8 +76,9 @@ class Setup:
         return vars(self) | {"_fits": {}}
 
     def with_options(self, **changes: Any) -> "Setup":
-        """Return the same study under other options, with fits of its own."""
-        return replace(self, options=replace(self.options, **changes), _fits={})
+        """Return the same study under other options, sharing its fits if they still apply."""
+        fits = self._fits if changes.keys() <= _AFTER_FITTING else {}
+        return replace(self, options=replace(self.options, **changes), _fits=fits)
 
     def columns(self) -> pd.DataFrame:
         """Return the table that `Study.columns` describes."""
@@ -86,8 +89,13 @@ class Setup:
             roles |= dict.fromkeys(self.options.weighting.columns.values(), "propensity")
         return describe_columns(self.table, roles)
 
-    def analysis(self, x: Sequence[Any], y: Sequence[Any], by: Any = None) -> Analysis:
-        """Check the graph and the columns, then fit or recall the weights."""
+    def analysis(
+        self, x: Sequence[Any], y: Sequence[Any], by: Any = None, *, gaps: bool = False
+    ) -> Analysis:
+        """Check the graph and the columns, then fit or recall the weights.
+
+        With `gaps`, predictors may be blank for some of the selected.
+        """
         identification = identify(self.table, self.graph, self.controls, [*x, *as_names(by)], y)
         controls = identification.all_controls
         for role, names in {
@@ -98,7 +106,7 @@ class Setup:
         }.items():
             self._roles.update(dict.fromkeys(names, role))
         for name in (*y, *x):
-            require_complete(self.table, name, outcomes=y, control=name in controls)
+            require_complete(self.table, name, outcomes=y, gaps=gaps, control=name in controls)
         notes = remarks(self.table, [n for n in (*x, *y, *as_names(by)) if n not in controls])
         identification = replace(identification, notes=(*identification.notes, *notes))
         fitted = self._fitted(identification.controls)

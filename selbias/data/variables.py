@@ -14,7 +14,7 @@ from selbias.errors import DataError, listing
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """A complete numeric column on the rows of one level of a table.
+    """A numeric column on the rows of one level of a table, complete unless gaps were allowed.
 
     Attributes
     ----------
@@ -36,14 +36,14 @@ class Variable:
 
     @cached_property
     def binary(self) -> bool:
-        low, high = self.values.min(), self.values.max()
-        return bool(low < high and ((self.values == low) | (self.values == high)).all())
+        low, high = np.nanmin(self.values), np.nanmax(self.values)
+        return bool(low < high and not ((self.values > low) & (self.values < high)).any())
 
 
-def known_from(table: Table, name: Any) -> int:
-    """Return the first level at which a column is measured on every row."""
+def known_from(table: Table, name: Any, *, gaps: bool = False) -> int:
+    """Return the first level at which a column is measured: on every row, or else with `gaps`."""
     level = table.measured_from(name) if table.margins is None else table.last
-    while level < table.last and table.column(name, level).missing.any():
+    while not gaps and level < table.last and table.column(name, level).missing.any():
         level += 1
     return level
 
