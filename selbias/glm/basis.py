@@ -1,10 +1,11 @@
 """Linear terms, splines and interactions of controls in any units."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from selbias.data.frames import Column
 from selbias.glm.design import Design, Rows
@@ -13,6 +14,7 @@ from selbias.glm.levels import ByLevel, level_matrix
 _KNOT_QUANTILES = [0.02, 0.18, 0.39, 0.61, 0.82, 0.98]
 _MOST_DENSE_LEVELS = 24
 _MOST_SMOOTHS = 40
+_MOST_SLOPED = 8
 _MOST_PAIR_FEATURES = {"focus pair": 60, "pair": 100}
 # Wider interactions of a category are held sparse, up to this many terms and coefficients.
 _WIDEST_DENSE_PAIR = 12
@@ -108,13 +110,18 @@ class Basis:
         *,
         focus: Sequence[Column] = (),
         flexible: bool = True,
+        index: Sequence[Column] = (),
+        straight: bool = False,
     ) -> Design:
-        """Return the design of `columns` and `focus`.
+        """Return the design of `columns` and `focus`; the first feature is the intercept.
 
         The `focus` variables have linear terms, splines and interactions under priors of their own.
-        Without `flexible` there are no interactions, and no splines but theirs. The first feature
-        is the intercept.
+        Without `flexible` there are no interactions, and no splines but theirs. An `index` gets a
+        smooth, and another for each focus variable's slope. A `straight` design is linear in the
+        users' own units, and nothing else.
         """
+        if straight:
+            return self._straight(list({c.name: c for c in (*columns, *focus)}.values()))
         focused = {column.name for column in focus}
         everything = [*focus, *(column for column in columns if column.name not in focused)]
         everything.sort(key=lambda c: (c.name not in focused, -self._strength(c)))
@@ -131,21 +138,36 @@ class Basis:
         position = {column.name: j for j, column in enumerate(small)}
         products = [(kind, position[one.name], position[other.name]) for kind, one, other in pairs]
         by_level = [("levels", ByLevel.of(column)) for column in large] + by_level
+        indices = [v for v in map(self._variable, index) if isinstance(v, _Numeric)]
+        sloped = [j for j in range(n_focus) if variables[j].width == 1][:_MOST_SLOPED]
+        names = [column.name for column in small]
+
+        def kind(j: int, plain: str) -> str:
+            return f"focus {plain}" if j < n_focus else plain
+
         layout = [
-            ("fixed", 1),
+            ("fixed", 1, ""),
+            *((kind(j, "linear"), v.width, names[j]) for j, v in enumerate(variables)),
+            *(("linear", 1, f"tail({names[j]})") for j, _ in tails),
+            *((kind(j, "smooth"), len(v.spline), f"s({names[j]})") for j, v in smooths),
             *(
-                ("focus linear" if j < n_focus else "linear", v.width)
-                for j, v in enumerate(variables)
+                (pair, variables[j].width * variables[k].width, str(sorted([names[j], names[k]])))
+                for pair, j, k in products
             ),
-            *(("linear", 1) for _ in tails),
-            *(("focus smooth" if j < n_focus else "smooth", len(v.spline)) for j, v in smooths),
-            *((kind, variables[j].width * variables[k].width) for kind, j, k in products),
-            *((kind, term.size) for kind, term in by_level),
+            *(("index", 1 + len(v.spline), "s(index)") for v in indices),
+            *(
+                ("focus index", 1 + len(v.spline), f"s(index):{names[j]}")
+                for v in indices
+                for j in sloped
+            ),
+            *((held, term.size, term.name) for held, term in by_level),
         ]
 
         def expand(rows: Rows) -> np.ndarray:
             linear = [variable.linear(rows) for variable in variables]
             size = len(self._selected[rows])
+            lines = [variable.linear(rows) for variable in indices]
+            curves = [np.r_[z, v.smooth(z)] for v, z in zip(indices, lines, strict=True)]
             return np.concatenate(
                 [
                     np.ones((1, size)),
@@ -153,13 +175,30 @@ class Basis:
                     *(variable.tail(rows, linear[j]) for j, variable in tails),
                     *(variable.smooth(linear[j]) for j, variable in smooths),
                     *((linear[j][:, None] * linear[k]).reshape(-1, size) for _, j, k in products),
+                    *curves,
+                    *(curve * linear[j] for curve in curves for j in sloped),
                 ]
             )
 
-        kinds, widths = zip(*layout, strict=True)
-        terms = np.repeat(np.arange(len(layout)), widths)
         indicators = level_matrix([term for _, term in by_level])
-        return Design(len(self._selected), expand, indicators, terms, kinds, omitted)
+        return _laid_out(len(self._selected), expand, indicators, layout, omitted)
+
+    def _straight(self, columns: Sequence[Column]) -> Design:
+        large = [ByLevel.of(c) for c in columns if len(c.levels or ()) > _MOST_DENSE_LEVELS]
+        small = [c for c in columns if len(c.levels or ()) <= _MOST_DENSE_LEVELS]
+        variables = [self._variable(column) for column in small]
+        variables = [replace(v, tail_scale=0) if isinstance(v, _Numeric) else v for v in variables]
+        layout = [
+            ("fixed", 1, ""),
+            *(("linear", v.width, c.name) for c, v in zip(small, variables, strict=True)),
+            *(("levels", term.size, term.name) for term in large),
+        ]
+
+        def expand(rows: Rows) -> np.ndarray:
+            ones = np.ones((1, len(self._selected[rows])))
+            return np.concatenate([ones, *(variable.linear(rows) for variable in variables)])
+
+        return _laid_out(len(self._selected), expand, level_matrix(large), layout, 0)
 
     def _pairs(
         self, ranked: Sequence[Column], focused: set[str]
@@ -181,7 +220,7 @@ class Basis:
                 dense.append((kind, one, other))
             elif 1 < math.prod(sizes) <= sparse_room and len(by_level) < _MOST_SPARSE_PAIRS:
                 sparse_room -= math.prod(sizes)
-                by_level.append((kind, self._by_level(one, other)))
+                by_level.append((f"level {kind}", self._by_level(one, other)))
             else:
                 omitted += 1
         return dense, by_level, omitted
@@ -190,7 +229,8 @@ class Basis:
         if one.levels and other.levels:
             return ByLevel.of(one).crossed(ByLevel.of(other))
         category, number = (one, other) if one.levels else (other, one)
-        return replace(ByLevel.of(category), values=self._variable(number).linear(slice(None))[0])
+        values = self._variable(number).linear(slice(None))[0]
+        return replace(ByLevel.of(category), name=f"{category.name}:{number.name}", values=values)
 
     # Both caches hold on to the array whose id is their key, so no other array can take it.
     def _variable(self, column: Column) -> _Variable:
@@ -213,6 +253,18 @@ class Basis:
             return float(np.sum((chosen / chosen.sum() - shares) ** 2 / shares))
         chosen = (column.values[self._selected] - column.values.mean()) / column.values.std()
         return float(chosen.mean() ** 2 + (chosen.var() - 1) ** 2 / 2)
+
+
+def _laid_out(
+    n_rows: int,
+    expand: Callable[[Rows], np.ndarray],
+    indicators: sparse.csr_array | None,
+    layout: Sequence[tuple[str, int, str]],
+    omitted: int,
+) -> Design:
+    kinds, widths, names = zip(*layout, strict=True)
+    terms = np.repeat(np.arange(len(layout)), widths)
+    return Design(n_rows, expand, indicators, terms, kinds, omitted, names)
 
 
 def _tame(standard: np.ndarray) -> np.ndarray:

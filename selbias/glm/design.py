@@ -1,6 +1,7 @@
 """A design matrix that is built in blocks, so that it never has to be held whole."""
 
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -80,6 +81,8 @@ class Design:
         For each term, the family of terms whose prior it shares, such as ``"smooth"``.
     omitted : int
         How many interactions there was no room for.
+    names : tuple of str
+        For each term, what it is a term in, by which two designs know the terms that they share.
     """
 
     n_rows: int
@@ -88,10 +91,34 @@ class Design:
     terms: np.ndarray
     kinds: tuple[str, ...]
     omitted: int = 0
+    names: tuple[str, ...] = ()
 
     @property
     def width(self) -> int:
         return len(self.terms)
+
+    @property
+    def dense_width(self) -> int:
+        return self.width - (0 if self.indicators is None else self.indicators.shape[1])
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """A number for each feature, which is the same in any design that has it."""
+        starts = np.searchsorted(self.terms, self.terms)
+        hashes = np.array([zlib.crc32(name.encode()) for name in self.names])
+        return hashes[self.terms] + np.arange(self.width) - starts
+
+    def with_features(self, features: np.ndarray, kind: str, names: Sequence[str]) -> "Design":
+        """Return the design with more dense features, shaped (feature, row), each a term."""
+        at, count = self.terms[self.dense_width - 1] + 1, len(features)
+        dense, rest = np.split(self.terms, [self.dense_width])
+        return replace(
+            self,
+            expand=lambda rows: np.concatenate([self.expand(rows), features[:, rows]]),
+            terms=np.r_[dense, at + np.arange(count), rest + count],
+            kinds=(*self.kinds[:at], *[kind] * count, *self.kinds[at:]),
+            names=(*self.names[:at], *names, *self.names[at:]),
+        )
 
     def take(self, rows: np.ndarray) -> "Design":
         """Return the design of the rows at these positions."""
@@ -121,8 +148,7 @@ class Design:
 
     @cached_property
     def _cache(self) -> list[Block] | None:
-        dense_width = self.width - (0 if self.indicators is None else self.indicators.shape[1])
-        return list(self._build()) if self.n_rows * dense_width <= _CACHED_CELLS else None
+        return list(self._build()) if self.n_rows * self.dense_width <= _CACHED_CELLS else None
 
     def _build(self) -> Iterator[Block]:
         starts = range(0, self.n_rows, _BLOCK_ROWS)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtr
 
 type _Map = Callable[[np.ndarray], np.ndarray]
 
@@ -59,3 +59,32 @@ GAMMA = Family(
     variance=np.square,
     loss=lambda y, predictor: y / _bounded_exp(predictor) + predictor,
 )
+POISSON = Family(
+    link=np.log,
+    mean=_bounded_exp,
+    slope=np.positive,
+    variance=np.positive,
+    loss=lambda y, predictor: _bounded_exp(predictor) - y * predictor,
+)
+
+
+def ordered_probit(values: np.ndarray, cuts: np.ndarray) -> Family:
+    """Return the mean and variance of `values`, where normal noise decides which cuts are passed.
+
+    Both are tabulated along the linear predictor, and so is Wedderburn's quasi-likelihood.
+    """
+    grid = np.linspace(cuts[0] - 5.5, cuts[-1] + 5.5, 2000)
+    beyond, steps = grid[:, None] - cuts, np.diff(values)
+    mean = values[0] + ndtr(beyond) @ steps
+    slope = np.exp(-(beyond**2) / 2) @ steps / np.sqrt(2 * np.pi)
+    chances = -np.diff(ndtr(beyond), prepend=1, append=0)
+    variance = np.sum(chances * (values - mean[:, None]) ** 2, axis=1)
+    gain = np.gradient(grid) * slope / variance
+    natural, cumulant = (np.cumsum(term) - term / 2 for term in (gain, gain * mean))
+    return Family(
+        link=lambda at: np.interp(at, mean, grid),
+        mean=lambda at: np.interp(at, grid, mean),
+        slope=lambda at: np.interp(at, mean, slope),
+        variance=lambda at: np.interp(at, mean, variance),
+        loss=lambda y, at: np.interp(at, grid, cumulant) - y * np.interp(at, grid, natural),
+    )

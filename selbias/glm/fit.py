@@ -2,7 +2,7 @@
 
 Coefficients of a term share a normal prior. Each term's variance is drawn towards the variance of
 its kind, and each kind's towards a stated guess, so that one strong interaction can stand out among
-many idle ones and no term is ever ruled out.
+many idle ones and no term is ever ruled out. Other terms can be averaged over a list of scales.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 from threadpoolctl import ThreadpoolController
 
+from selbias.glm.averaging import Candidates, average
 from selbias.glm.design import Design
 from selbias.glm.families import GAUSSIAN, Family
+from selbias.glm.normal import Precision, largest_category, symmetric_root
 from selbias.progress import progress
 
 _FLAT_VARIANCE = 1e8
@@ -45,11 +46,13 @@ class Fit:
     coefficients, covariance : numpy.ndarray
         The posterior mode and its covariance.
     prior_variance : numpy.ndarray
-        The learned prior variance of each coefficient.
+        The learned prior variance of each coefficient; infinite where it was averaged over.
     predictor : numpy.ndarray
         The linear predictor of each row.
     precision : numpy.ndarray
         Each row's weight over the dispersion.
+    averaged : numpy.ndarray or None
+        Takes a gradient to its loadings on what the rows leave unsettled in the averaged terms.
     """
 
     design: Design
@@ -59,6 +62,7 @@ class Fit:
     prior_variance: np.ndarray
     predictor: np.ndarray
     precision: np.ndarray
+    averaged: np.ndarray | None = None
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -80,10 +84,16 @@ class Fit:
         moved *= self.gain[:, None]
         return moved
 
-    def shrinkage_covariance(self, gradient: np.ndarray) -> np.ndarray:
-        """Return the part of those quantities' posterior covariance that is due to the prior."""
-        direction = self.covariance @ gradient
-        return direction.T @ (direction / self.prior_variance[:, None])
+    def unsettled(self, gradient: np.ndarray) -> np.ndarray:
+        """Return those quantities' loadings on one standard normal per coefficient.
+
+        The posterior covariance is Σ = ΣHΣ + ΣD⁻¹Σ. The first part is the rows' sampling noise,
+        which their influences carry, and this is the second: what the prior leaves unsettled.
+        """
+        loadings = self.covariance @ gradient / np.sqrt(self.prior_variance)[:, None]
+        if self.averaged is not None:
+            loadings[np.isinf(self.prior_variance)] = self.averaged @ gradient
+        return loadings
 
 
 @one_blas_thread()
@@ -93,8 +103,11 @@ def fit_glm(
     family: Family,
     *,
     scales: Mapping[str, float] | None = None,
+    floors: Mapping[str, float] | None = None,
+    candidates: Candidates | None = None,
     weights: np.ndarray | None = None,
     dispersion: float | None = None,
+    start: np.ndarray | None = None,
 ) -> Fit:
     """Fit a model by Newton steps, updating the prior variances between them.
 
@@ -106,27 +119,57 @@ def fit_glm(
     family : Family
     scales : mapping of str to float, optional
         A guess of the coefficients' size for each kind of term. Other kinds get a flat prior.
+    floors : mapping of str to float, optional
+        For some of those kinds, a size below which their prior is not learned.
+    candidates : Candidates, optional
+        Models to average over, on the likelihood's normal approximation at the mode.
     weights : numpy.ndarray, optional
         Relative precision of each row.
     dispersion : float, optional
         Estimated if not given.
+    start : numpy.ndarray, optional
+        Coefficients near the mode.
     """
     weights = np.ones(design.n_rows) if weights is None else weights
-    prior = _Prior(design, scales or {})
-    start = np.zeros(design.width)
-    start[0] = family.link(np.array(np.average(response, weights=weights)))
-    if family is not GAUSSIAN and design.n_rows > 3 * _WARM_START_ROWS:
-        rows = np.arange(0, design.n_rows, design.n_rows // _WARM_START_ROWS)
-        if np.ptp(response[rows]) > 0:
-            few = design.take(rows), response[rows], family, weights[rows]
-            start = _newton(*few, dispersion, prior, start, tolerance=1.0).coefficients
-    return _newton(design, response, family, weights, dispersion, prior, start, tolerance=1e-3)
+    prior = _Prior(design, scales or {}, floors or {})
+    if start is None:
+        start = np.zeros(design.width)
+        start[0] = family.link(np.array(np.average(response, weights=weights)))
+        if family is not GAUSSIAN and design.n_rows > 3 * _WARM_START_ROWS:
+            rows = np.arange(0, design.n_rows, design.n_rows // _WARM_START_ROWS)
+            if np.ptp(response[rows]) > 0:
+                few = design.take(rows), response[rows], family, weights[rows]
+                here, step, *_ = _newton(*few, dispersion, prior, start, tolerance=1.0)
+                start = here.coefficients + step
+    here, step, precision, variance, scale = _newton(
+        design, response, family, weights, dispersion, prior, start, tolerance=1e-3
+    )
+    if candidates is None or not len(candidates.features):
+        covariance, averaged = precision.covariance(), None
+    else:
+        variance[candidates.features] = np.inf
+        mean, covariance, averaged = _average(here, scale, variance, candidates, prior.levels)
+        step = mean - here.coefficients
+    return Fit(
+        design,
+        family,
+        here.coefficients + step,
+        covariance,
+        variance,
+        here.predictor + design.times(step),
+        weights / scale,
+        averaged,
+    )
 
 
 class _Prior:
     """Prior variances, moved by MacKay's fixed-point rule towards the best marginal likelihood."""
 
-    def __init__(self, design: Design, scales: Mapping[str, float]) -> None:
+    def __init__(
+        self, design: Design, scales: Mapping[str, float], floors: Mapping[str, float]
+    ) -> None:
+        self.levels = largest_category(design)
+        self.floor = np.array([floors.get(kind, 0.0) for kind in design.kinds]) ** 2
         names, self.kinds = np.unique(design.kinds, return_inverse=True)
         self.terms = design.terms
         self.shrunk = np.isin(design.kinds, list(scales))
@@ -149,6 +192,7 @@ class _Prior:
             np.bincount(self.kinds, voice * freedom) + _KIND_PULL
         )
         learned = (size + _TERM_PULL * self.of_kind[self.kinds]) / (freedom + _TERM_PULL)
+        learned = np.maximum(learned, self.floor)
         previous, self.of_term = self.of_term, np.where(self.shrunk, learned, _FLAT_VARIANCE)
         return float(np.abs(np.log(self.of_term / previous)).max())
 
@@ -193,10 +237,11 @@ def _newton(
     start: np.ndarray,
     *,
     tolerance: float,
-) -> Fit:
+) -> tuple[_Expansion, np.ndarray, Precision, np.ndarray, float]:
+    """Return the last expansion, and what `_solve` makes of it."""
     here = _expand(design, y, family, weights, start)
     for _ in progress(range(_MOST_STEPS), "Fitting"):
-        step, covariance, variance, scale = _solve(here, prior, dispersion, design.n_rows)
+        step, precision, variance, scale = _solve(here, prior, dispersion, design.n_rows)
         if family is GAUSSIAN or step @ here.information @ step / scale < tolerance:
             break
         penalty = scale / (2 * variance)
@@ -209,24 +254,22 @@ def _newton(
         here = there
     else:
         step = np.zeros_like(step)
-    predictor = here.predictor + design.times(step)
-    coefficients = here.coefficients + step
-    return Fit(design, family, coefficients, covariance, variance, predictor, weights / scale)
+    return here, step, precision, variance, scale
 
 
 def _solve(
     here: _Expansion, prior: _Prior, dispersion: float | None, n_rows: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+) -> tuple[np.ndarray, Precision, np.ndarray, float]:
     """Settle the prior and the dispersion on the quadratic loss; return the step to its mode."""
     floor = 1e-8 * here.pearson / n_rows + 1e-20
     estimate = dispersion or max(here.pearson / n_rows, floor)
     for _ in range(30):
         variance, scale = prior.variance, estimate
-        hessian = here.information / scale
-        hessian[np.diag_indices_from(hessian)] = hessian.diagonal() * (1 + 1e-11) + 1 / variance
-        root = lapack.dtrtri(np.linalg.cholesky(hessian), lower=1, overwrite_c=1)[0]
-        step = root.T @ (root @ (here.score / scale - here.coefficients / variance))
-        posterior_variance = np.einsum("ij,ij->j", root, root)
+        # Scaling the prior, and not the information, spares a copy of a large matrix.
+        unit = Precision.of(here.information, scale / variance, prior.levels)
+        precision = Precision(unit.root * np.sqrt(scale), unit.extra * scale)
+        step = precision.solve(here.score / scale - here.coefficients / variance)
+        posterior_variance = precision.variances()
         change = prior.update(here.coefficients + step, posterior_variance)
         if dispersion is None:
             left = here.pearson - 2 * step @ here.score + step @ here.information @ step
@@ -234,4 +277,22 @@ def _solve(
             estimate = max(left / max(n_rows - freedom, 1), floor)
         if max(change, abs(np.log(estimate / scale))) < 0.03:
             break
-    return step, root.T @ root, variance, scale
+    return step, precision, variance, scale
+
+
+def _average(
+    here: _Expansion, scale: float, variance: np.ndarray, candidates: Candidates, levels: slice
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Integrate out the terms that all the candidates share, average, and put them back."""
+    information, varied = here.information / scale, candidates.features
+    score = here.score / scale + information @ here.coefficients
+    # An all but infinite prior precision holds the varied features at zero.
+    shared = Precision.of(information, np.where(np.isinf(variance), 1e30, 1 / variance), levels)
+    lift = -shared.solve(information[:, varied])
+    lift[varied] = np.eye(len(varied))
+    reduced = information[varied] @ lift
+    mean, covariance = average(reduced, lift.T @ score, candidates)
+    unsettled = symmetric_root(covariance - covariance @ reduced @ covariance)
+    total = shared.covariance()
+    total += lift @ covariance @ lift.T
+    return shared.solve(score) + lift @ mean, total, unsettled @ lift.T

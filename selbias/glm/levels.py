@@ -13,16 +13,18 @@ from selbias.data.frames import Column
 class ByLevel:
     """An intercept for each level or, with `values`, a slope on them."""
 
+    name: str
     codes: np.ndarray
     size: int
     values: np.ndarray | None = None
 
     @classmethod
     def of(cls, column: Column) -> "ByLevel":
-        return cls(column.values, len(column.levels or ()))
+        return cls(column.name, column.values, len(column.levels or ()))
 
     def crossed(self, other: "ByLevel") -> "ByLevel":
-        return ByLevel(self.codes * other.size + other.codes, self.size * other.size)
+        codes = self.codes * other.size + other.codes
+        return ByLevel(f"{self.name}:{other.name}", codes, self.size * other.size)
 
 
 def level_matrix(terms: Sequence[ByLevel]) -> sparse.csr_array | None:
