@@ -1,6 +1,5 @@
 """One question put to a study: its population, and the labelling of its draws as a result."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +18,9 @@ from selbias.errors import DataError, listing
 from selbias.inference.chain import Chain, Stage
 from selbias.inference.moments import Draws, Groups
 from selbias.inference.population import Population
+from selbias.outcome.base import OutcomeModel, Prediction
+from selbias.outcome.registry import resolve_outcome_model
+from selbias.results.concerns import NOTABLE_EXTRAPOLATION
 from selbias.results.diagnostics import diagnose
 from selbias.results.evidence import Evidence
 from selbias.results.result import Method, Result
@@ -76,7 +78,9 @@ class Analysis:
     @cached_property
     def estimator(self) -> str:
         obstacle = self._obstacle_to_a_model()
-        if obstacle and self.options.estimator in ("doubly_robust", "model"):
+        if obstacle and self.options.outcome_model is not None:
+            raise DataError(f"outcome_model= cannot be used, since {obstacle}.")
+        if obstacle and self.options.estimator in ("doubly_robust", "model", "linear"):
             raise DataError(
                 f"estimator={self.options.estimator!r} needs an outcome model, but {obstacle}. "
                 "Use estimator='weights', or leave the option out."
@@ -85,7 +89,8 @@ class Analysis:
         blind = any(
             not stage.predictors and np.ptp(stage.weights.ratio) > 0 for stage in self.fitted.stages
         )
-        return self.options.estimator or ("weights" if obstacle or blind else "doubly_robust")
+        alone = obstacle or (blind and self.options.outcome_model is None)
+        return self.options.estimator or ("weights" if alone else "doubly_robust")
 
     @cached_property
     def population(self) -> Population:
@@ -94,18 +99,23 @@ class Analysis:
             "groups": self.groups,
             "draws": options.draws,
             "seed": options.seed,
+            "noise": self.fitted.noise,
         }
         if self.estimator == "weights":
             return Population(chain=self.fitted.weights_chain(options.stabilize), **common)
-        # A low cap relies on the outcome model knowing all that the weights know.
+        # The evidence for a misfit can be weighed only if the model knows all that the weights do.
         withheld = getattr(options.weighting, "reads_own_columns", False) and any(
             stage.weights.logit is None and np.ptp(stage.weights.ratio) > 0
             for stage in self.fitted.stages
         )
-        chain = self.fitted.chain(options.stabilize)
+        models = self.fitted.models(self._known_levels, straight=self.estimator == "linear")
+        own = resolve_outcome_model(options.outcome_model)
+        models = replace(
+            models, own=dict.fromkeys(self._modelled_by(own), own) if own else {}, _used={}
+        )
         return Population(
-            chain=chain.loosened if withheld else chain,
-            models=self.fitted.models(self._known_levels),
+            chain=self.fitted.chain(options.stabilize or ("truncated_snips" if withheld else None)),
+            models=models.asking(self._group_slopes()),
             corrected=self.estimator == "doubly_robust",
             **common,
         )
@@ -114,7 +124,23 @@ class Analysis:
     def observed(self) -> Population:
         """The selected taken at face value, with their design weights."""
         stages = [Stage(s.problem, Unweighted().weigh(s.problem)) for s in self.fitted.stages]
-        return Population(chain=Chain(stages, "snips"), groups=self.groups, seed=self.options.seed)
+        chain, seed = Chain(stages, "snips"), self.options.seed
+        return Population(chain=chain, groups=self.groups, seed=seed, noise=self.fitted.noise)
+
+    @cached_property
+    def extrapolation(self) -> float:
+        """The share of the population, in the worst group, for which no weighted row stands."""
+        chain, groups = self.fitted.chain(None), self.groups
+        carried = np.ones(groups.count)
+        for k in range(max(self.levels.values(), default=chain.last)):
+            shares = chain.shares[k] if chain.shares[k].any() else chain.design_weights(k)
+            codes = chain.descend(groups.codes, groups.level, k) if k >= groups.level else None
+            if codes is None:
+                carried *= 1 - np.average(self.fitted.uncarried[k], weights=shares)
+            else:
+                missed = np.bincount(codes, shares * self.fitted.uncarried[k], groups.count)
+                carried *= 1 - missed / np.bincount(codes, shares, groups.count).clip(1e-300)
+        return float(1 - carried.min())
 
     def result(
         self,
@@ -129,10 +155,11 @@ class Analysis:
         With `points`, a predictor and an outcome, the estimand must also give the quantity "line".
         """
         uncorrected, draws = estimand(self.observed), estimand(self.population)
+        fits = [*self._own_predictions(), *(stage.weights for stage in self.fitted.stages)]
         shared: dict[str, Any] = {
             "method": self._method(),
-            "diagnostics": diagnose(self._evidence(draws, points)),
-            "notes": (*notes, *self._notes()),
+            "diagnostics": diagnose(self._evidence(draws, points), fits),
+            "notes": (*notes, *draws.notes, *self._notes()),
         }
         results = {
             name: self._labelled(
@@ -141,7 +168,36 @@ class Analysis:
             for name, label in labels.items()
         }
         main = results.pop(next(iter(labels)))
-        return replace(main, parts={**main.parts, **results})
+        trace = next((fit.trace for fit in fits if fit.trace is not None), None)
+        return replace(main, parts={**main.parts, **results}, trace=trace)
+
+    def _modelled_by(self, model: OutcomeModel) -> list[str]:
+        """Return the columns that the user's model is for: its `outcome`, or else the question's."""
+        named = getattr(model, "outcome", None)
+        return [str(name) for name in self.y] if named is None else [str(named)]
+
+    def _own_predictions(self) -> list[Prediction]:
+        models = self.population.models
+        return [] if models is None else models.own_predictions()
+
+    def _group_slopes(self) -> list[Variable]:
+        """Return each predictor within each group, since the groups' slopes are asked for."""
+        if self.by is None or self.groups.level:
+            return []
+        numeric = [
+            name
+            for name in self.x
+            if self.levels[name] < self.table.last and self.table.kind(name) != "category"
+        ]
+        slopes = []
+        for x in self.variables(numeric):
+            codes = self.fitted.chain(None).descend(self.groups.codes, 0, x.level)
+            centred = x.values - (np.bincount(codes, x.values) / np.bincount(codes).clip(1))[codes]
+            slopes += [
+                Variable(f"{x.name} in {label}", centred * (codes == g), x.level)
+                for g, label in enumerate(self.groups.labels)
+            ]
+        return slopes
 
     @property
     def _known_levels(self) -> dict[Any, int]:
@@ -175,8 +231,7 @@ class Analysis:
                 float(row[0]) if index is None else pd.Series(row, index, name=name)
                 for row in flat[:2]
             )
-            chains = math.gcd(len(flat) - 2, 4)
-            draws = flat[2:].reshape(chains, -1, *([] if index is None else [len(index)]))
+            draws = flat[2:].reshape(1, -1, *([] if index is None else [len(index)]))
             return Result(
                 name=name,
                 title=title,
@@ -200,21 +255,34 @@ class Analysis:
         return replace(build(name, title, both, groups), parts={"contrasts": contrasts})
 
     def _method(self) -> Method:
-        weighted = self.estimator != "model"
+        weighted = self.estimator not in ("model", "linear")
         return Method(
             estimator=self.estimator,
             weighting=self.options.weighting.name if weighted else None,
             stabilize=self.population.chain.stabilize if weighted else None,
             controls=tuple(map(str, self.identification.all_controls)),
             checked=self.identification.verdict is not None,
-            extrapolates=not weighted,
+            outcome=self._outcome_name(),
+            extrapolates=self.extrapolation > NOTABLE_EXTRAPOLATION,
+            extrapolation=self.extrapolation,
             n_population=int(np.count_nonzero(self.population.chain.first.target)),
             n_selected=int(self.table.selected.sum()),
             seed=int(self.options.seed),
         )
 
+    def _outcome_name(self) -> str | None:
+        models = self.population.models
+        return None if models is None else models.name_for({str(name) for name in self.y})
+
     def _notes(self) -> list[str]:
         notes = list(self.fitted.notes)
+        notes += [note for fit in self._own_predictions() for note in fit.notes]
+        if self.estimator == "linear":
+            notes.append(
+                "This is the Pearson-Lawley correction. It assumes that the outcome follows a "
+                "straight line in the controls, with the same noise everywhere, also where nobody "
+                "was selected."
+            )
         if self.table.last > 1:
             stages = zip(self.table.stages, self.identification.controls, strict=True)
             lists = "; ".join(
@@ -262,6 +330,7 @@ class Analysis:
             weights=design_weights * chain.tamed[-1],
             stages=tuple(stage.weights for stage in chain.stages),
             overlap=self.fitted.overlap,
+            extrapolation=self.extrapolation,
             influence=draws.influence,
             points=pd.DataFrame({v.name: chain.values(v, chain.last) for v in points})
             if plotted

@@ -8,13 +8,14 @@ import numpy as np
 
 from selbias.analysis.identification import StageControls
 from selbias.analysis.options import Options, as_names
-from selbias.data.controls import prepare_controls
-from selbias.data.frames import Column, numeric_reading
+from selbias.data.frames import Column
 from selbias.data.table import Table
 from selbias.errors import OverlapError, SelbiasError
 from selbias.glm.fit import one_blas_thread
 from selbias.inference.chain import Chain, Stage
-from selbias.inference.population import OutcomeModels
+from selbias.inference.models import OutcomeModels
+from selbias.inference.noise import Noise
+from selbias.overlap.extrapolation import uncarried
 from selbias.overlap.search import Overlap, find_overlap
 from selbias.weighting.base import Problem, Weighting, Weights
 from selbias.weighting.supplied import Supplied, Unweighted
@@ -22,12 +23,17 @@ from selbias.weighting.supplied import Supplied, Unweighted
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """The stages under one choice of controls, with the outcome models fitted on them so far."""
+    """The stages under one choice of controls, with the outcome models fitted on them so far.
+
+    `uncarried` has, for each stage's rows, the share of people like them that weights miss.
+    """
 
     table: Table
     stages: tuple[Stage, ...]
     overlap: tuple[Overlap, ...]
+    uncarried: tuple[np.ndarray, ...]
     notes: tuple[str, ...]
+    noise: Noise
     _chains: dict[str | None, Chain] = field(default_factory=dict)
     _models: dict[Any, OutcomeModels] = field(default_factory=dict)
     _known: dict[Any, tuple[Column, ...]] = field(default_factory=dict)
@@ -44,25 +50,26 @@ class Fitted:
         balanced = all(stage.weights.balanced for stage in self.stages)
         return self.chain(stabilize or ("snips" if balanced else "truncated_snips"))
 
-    def models(self, levels: dict[Any, int]) -> OutcomeModels:
+    def models(self, levels: dict[Any, int], *, straight: bool = False) -> OutcomeModels:
         """Return outcome models that use the given columns from the levels where they are known."""
-        key = frozenset(item for item in levels.items() if item[1] < self.table.last)
+        key = straight, frozenset(item for item in levels.items() if item[1] < self.table.last)
         if key not in self._models:
             known = [self.known_columns(levels, level) for level in range(self.table.last)]
-            self._models[key] = OutcomeModels(self.chain(None), known)
+            declared = {str(name) for name in self.table.frame if self.table.declared(name)}
+            self._models[key] = OutcomeModels(self.chain(None), known, straight, declared)
         return self._models[key]
 
     def known_columns(self, levels: dict[Any, int], level: int) -> tuple[Column, ...]:
         names = tuple(sorted((name for name in levels if levels[name] <= level), key=str))
         if (names, level) not in self._known:
-            self._known[names, level] = _prepared(self.table, names, level, identifiers=True)[0]
+            self._known[names, level] = self.table.controls(names, level, identifiers=True)[0]
         return self._known[names, level]
 
 
 @one_blas_thread()
 def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitted:
     """Fit each stage's weights; a lack of overlap is an error unless an option provides for it."""
-    stages, overlaps, notes = [], [], []
+    stages, overlaps, missed, notes = [], [], [], []
     for level in range(table.last):
         problem, preparation = _stage_problem(table, level, controls[level], options.seed)
         weights, overlap = _weigh(problem, options.weighting)
@@ -73,13 +80,15 @@ def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitte
                 f"{int(np.sum(~overlap.supported)):,} rows were set aside. "
             )
             return replace(fitted, notes=(note + " ".join(overlap.regions), *fitted.notes))
-        if overlap.regions and options.target == "overlap" and options.estimator != "model":
+        if overlap.regions and options.target == "overlap" and not options.extrapolates:
             raise OverlapError(
                 f"target='overlap' can set people aside at the first hurdle alone, and some had no "
                 f"real chance at {problem.name!r}: {' '.join(overlap.regions)} Remove such people "
-                "from the whole pool yourself, or extrapolate with estimator='model'."
+                "from the whole pool yourself, or extrapolate with estimator='linear' or 'model'."
             )
-        if overlap.regions and options.estimator == "model":
+        index = () if weights is None else weights.index
+        missed.append(uncarried(problem, weights, overlap))
+        if overlap.regions and options.extrapolates:
             weights = Unweighted().weigh(problem)
             notes.append(f"No selected row is like these people: {' '.join(overlap.regions)}")
         else:
@@ -88,20 +97,21 @@ def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitte
         earlier = as_names(
             n for names in controls[:level] for n in names if n not in controls[level]
         )
-        predictors = problem.controls + _prepared(table, earlier, level)[0]
+        predictors = problem.controls + table.controls(earlier, level)[0]
         if getattr(options.weighting, "reads_own_columns", False):
             predictors += weights.index
-        stages.append(Stage(problem, weights, predictors))
+        stages.append(Stage(problem, weights, predictors, index))
         overlaps.append(overlap)
         notes += [*preparation, *weights.notes]
-    return Fitted(table, tuple(stages), tuple(overlaps), tuple(dict.fromkeys(notes)))
+    remarks, noise = tuple(dict.fromkeys(notes)), Noise(table, options.seed)
+    return Fitted(table, tuple(stages), tuple(overlaps), tuple(missed), remarks, noise)
 
 
 def _stage_problem(
     table: Table, level: int, controls: Sequence[Any], seed: int
 ) -> tuple[Problem, list[str]]:
     rows = table.rows(level)
-    columns, notes = _prepared(table, controls, level)
+    columns, notes = table.controls(controls, level)
     design_weights = table.design_weights[rows]
     problem = Problem(
         controls=columns,
@@ -115,19 +125,6 @@ def _stage_problem(
         seed=seed,
     )
     return problem, notes
-
-
-def _prepared(
-    table: Table, names: Sequence[Any], level: int, *, identifiers: bool = False
-) -> tuple[tuple[Column, ...], list[str]]:
-    columns = [table.column(name, level) for name in names]
-    if table.margins is None:
-        # Whole numbers stored as text get levels and a trend, which suits both codes and scores.
-        for name in names:
-            columns += numeric_reading(table.series(name, level), table.column(name, level))
-    return prepare_controls(
-        columns, table.passed[table.rows(level)] > level, identifiers=identifiers
-    )
 
 
 def _weigh(problem: Problem, method: Weighting) -> tuple[Weights | None, Overlap]:

@@ -6,10 +6,11 @@ from numbers import Integral
 from typing import Any
 
 from selbias.errors import DataError, suggestion
+from selbias.outcome.registry import resolve_outcome_model
 from selbias.weighting.base import Weighting
 from selbias.weighting.stabilize import STABILIZERS
 
-ESTIMATORS = ("doubly_robust", "weights", "model")
+ESTIMATORS = ("doubly_robust", "weights", "model", "linear")
 TARGETS = ("population", "overlap")
 FEWEST_DRAWS, MOST_DRAWS = 20, 1_000_000
 
@@ -28,7 +29,16 @@ class Options:
     rater: Any = None
     seen: Any = None
 
+    @property
+    def extrapolates(self) -> bool:
+        """Whether the estimator needs no weights, and so no overlap."""
+        return self.estimator in ("model", "linear")
+
     def __post_init__(self) -> None:
+        if resolve_outcome_model(self.outcome_model) and self.estimator in ("weights", "linear"):
+            raise DataError(
+                f"estimator={self.estimator!r} has no use for outcome_model=. Leave out one of them."
+            )
         require_choice("stabilize", self.stabilize, [*STABILIZERS], optional=True)
         require_choice("estimator", self.estimator, ESTIMATORS, optional=True)
         require_choice("target", self.target, TARGETS)

@@ -99,11 +99,14 @@ def from_moments(analysis: Analysis, names: Sequence[Any], function: Callable[..
 
 
 def from_weights(analysis: Analysis, names: Sequence[Any], function: Callable[..., Any]) -> Result:
-    if analysis.options.estimator == "model":
+    if analysis.options.extrapolates:
         raise DataError(
-            "from_weights needs weights, and estimator='model' has none. Use from_moments."
+            f"from_weights needs weights, and estimator={analysis.estimator!r} has none. Use "
+            "from_moments."
         )
-    analysis = replace(analysis, options=replace(analysis.options, estimator="weights"))
+    analysis = replace(
+        analysis, options=replace(analysis.options, estimator="weights", outcome_model=None)
+    )
     rows = analysis.table.frame.loc[analysis.table.selected, list(names)]
 
     def call(weights: np.ndarray) -> Any:
@@ -122,10 +125,11 @@ def _few_variables(analysis: Analysis, names: Sequence[Any]) -> list[Variable]:
 
 
 def _refuse_unseen_ranks(analysis: Analysis) -> None:
-    if analysis.fitted.lacks_overlap:
+    if analysis.fitted.lacks_overlap and analysis.estimator != "linear":
         raise DataError(
             "Quantiles and ranks need the whole distribution, and a model extrapolates only means "
-            "and covariances. Use target='overlap', or ask for a mean or a Pearson correlation."
+            "and covariances. Use estimator='linear', which assumes normal noise; or "
+            "target='overlap'; or ask for a mean or a Pearson correlation."
         )
 
 

@@ -1,6 +1,7 @@
 """Regressions from a formula, including those that survive selection without any weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,9 @@ import pandas as pd
 
 from selbias.analysis.analysis import Analysis, Label
 from selbias.data.formulas import Regression, regression_variables
+from selbias.data.variables import Variable
+from selbias.errors import DataError, listing
+from selbias.estimands import generalized
 from selbias.estimands import regression as estimands
 from selbias.inference.moments import Draws
 from selbias.inference.population import Population
@@ -18,7 +22,8 @@ if TYPE_CHECKING:
 
 FAMILIES = {
     "gaussian": (estimands.linear_regression, "Regression", "R²"),
-    "binomial": (estimands.logistic_regression, "Logistic regression", "McFadden's R²"),
+    "binomial": (generalized.logistic_regression, "Logistic regression", "McFadden's R²"),
+    "poisson": (generalized.poisson_regression, "Log-linear regression", "R²"),
 }
 
 
@@ -28,6 +33,8 @@ def regress(
     """Return the coefficients with R², or only those that involve the `survivors`."""
     fit, title, fit_title = FAMILIES[family]
     predictors, outcome = regression_variables(regression, analysis.table, analysis.levels)
+    analysis, notes = _for_mixed_terms(analysis, predictors)
+    predictors, outcome = [_typed(analysis, v) for v in predictors], _typed(analysis, outcome)
     intercept = regression.has_intercept
     estimands.require_estimable(analysis.observed, predictors, intercept=intercept)
     if not analysis.table.nested:
@@ -37,15 +44,21 @@ def regress(
     terms = pd.Index(["Intercept"] * intercept + [v.name for v in predictors], name="term")
     sources = [regression.outcomes] * intercept + [v.sources for v in predictors]
     kept = np.array([survivors is None or not set(s).isdisjoint(survivors) for s in sources])
+    sloped = np.arange(len(terms)) >= intercept
+    ratios = {"binomial": "odds_ratio", "poisson": "risk_ratio" if outcome.binary else "rate_ratio"}
+    ratio = ratios.get(family) if (kept & sloped).any() else None
 
     def estimand(population: Population) -> Draws:
         draws = fit(population, predictors, outcome, intercept=intercept)
         line = draws.quantities["coefficient"]
-        return Draws(
-            {**draws.quantities, "coefficient": line[..., kept], "line": line}, draws.influence
-        )
+        found = {"coefficient": line[..., kept], "line": line}
+        if ratio:
+            found[ratio] = np.exp(line[..., kept & sloped].clip(-700, 700))
+        return replace(draws, quantities=draws.quantities | found)
 
     labels = {"coefficient": Label(f"{title}: {regression.text}", terms[kept])}
+    if ratio:
+        labels[ratio] = Label(f"{ratio.replace('_', ' ').capitalize()}s", terms[kept & sloped])
     if survivors is None:
         labels["r_squared"] = Label(f"{fit_title} of {regression.text}")
     straight = family == "gaussian" and intercept and len(predictors) == 1
@@ -53,8 +66,36 @@ def regress(
         estimand,
         labels,
         points=[*predictors, outcome] if straight else (),
-        notes=[] if survivors is None else [_survival_note(all(kept))],
+        notes=notes if survivors is None else [_survival_note(all(kept))],
     )
+
+
+def _typed(analysis: Analysis, term: Variable) -> Variable:
+    """Give a term the type of the column that it is, so that both get the same outcome model."""
+    plain = [str(source) for source in term.sources] == [term.name]
+    return replace(term, kind=analysis.table.kind(term.sources[0]) if plain else "number")
+
+
+def _for_mixed_terms(
+    analysis: Analysis, predictors: Sequence[Variable]
+) -> tuple[Analysis, list[str]]:
+    """Use weights alone for products of a column known for all and one seen on the selected.
+
+    Each such product would get an outcome model of its own, and together they would not describe
+    any one population.
+    """
+    levels = analysis.levels
+    mixed = [term.name for term in predictors if len({levels[n] for n in term.sources}) > 1]
+    if not mixed or analysis.estimator == "weights":
+        return analysis, []
+    cause = f"{listing(mixed, most=3)} mix columns that are known for different people"
+    if analysis.options.extrapolates:
+        raise DataError(
+            f"The terms {cause}, which no outcome model here can extrapolate. For a slope in each "
+            "group, leave the interaction out and use by=."
+        )
+    options = replace(analysis.options, estimator="weights", outcome_model=None)
+    return replace(analysis, options=options), [f"Weights alone were used, since {cause}."]
 
 
 def surviving_columns(

@@ -1,76 +1,179 @@
 """Estimands that depend on order: quantiles, and the ranks behind Spearman's correlation."""
 
+from functools import partial
+
 import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+from scipy.special import ndtr
 
 from selbias.data.variables import Variable
-from selbias.errors import DataError
+from selbias.errors import DataError, listing
 from selbias.inference.moments import Draws, Quantities
-from selbias.inference.population import Population, Rows
+from selbias.inference.population import Population
+from selbias.outcome.registry import shape_of
+from selbias.outcome.transformed import Transformed
+
+# A variable's distinct values, above the share of the population at or below each.
+type Curve = np.ndarray
+
+_NODES, _MASSES = hermegauss(16)
+_GRID, _SAMPLED = 400, 2000
 
 
 def ranks(population: Population, variable: Variable) -> Variable:
     """Return each row's mid-rank in its group's population, as a share."""
-    rows = population.rows([variable])
-    ranked = np.empty(len(rows.codes))
-    for group, (support, cumulative) in enumerate(_distributions(rows)):
+    rows, curves = population.rows([variable]), _curves(population, variable)
+    name, ranked = f"rank of {variable.name}", np.empty(len(rows.codes))
+    if _is_normal(population, variable):
+        codes = _codes_before(population, variable)
+        ranked = _read(curves, rows.codes, rows.values[:, 0])
+        moments = partial(_rank_moments, curves, codes)
+        return Transformed(name, ranked, rows.level, parent=variable, moments=moments)
+    for group, (support, cumulative) in enumerate(curves):
         own, below = rows.codes == group, np.r_[0, cumulative]
         ranked[own] = sum(
             below[np.searchsorted(support, rows.values[own, 0], side)] / 2
             for side in ("left", "right")
         )
-    return Variable(f"rank of {variable.name}", ranked, rows.level)
+    return Variable(name, ranked, rows.level)
 
 
 def quantiles(population: Population, variable: Variable, probs: np.ndarray) -> Draws:
-    """Draw quantiles by Woodruff's method: draw the share below each, and read the curve."""
-    rows = population.rows([variable])
-    curves = _distributions(rows)
+    """Draw quantiles by Woodruff's method: draw the share below each, and read the curve.
 
+    One that may lie beyond every value seen is left empty, with a note.
+    """
+    curves = _curves(population, variable)
+    each = [_quantile(population, variable, curves, prob) for prob in probs]
+    drawn = np.concatenate([one.quantities["quantile"] for one in each], axis=-1)
+    drawn = np.sort(drawn, axis=-1)[..., probs.argsort().argsort()]
+    if not population.draws:
+        return Draws({"quantile": drawn})
+    beyond = np.zeros(drawn.shape[1:], dtype=bool)
+    if not _is_normal(population, variable):
+        rows = population.rows([variable])
+        for group, own in enumerate(rows.members()):
+            beyond[group] = _at_an_edge(drawn[:, group], rows.values[own, 0])
+    note = (
+        f"The quantile at q = {listing(probs[beyond.any(axis=0)])} may lie beyond every value that "
+        "was seen, so it has no honest interval. Ask for a q nearer 0.5, or gather more data."
+    )
+    if beyond.all():
+        raise DataError(note)
+    pulls = np.array([one.influence for one in each])
+    strongest = np.take_along_axis(pulls, np.abs(pulls).argmax(axis=0)[None], axis=0)[0]
+    return Draws(
+        {"quantile": np.where(beyond, np.nan, drawn)}, strongest, (note,) * bool(beyond.any())
+    )
+
+
+def _quantile(
+    population: Population, variable: Variable, curves: list[Curve], prob: float
+) -> Draws:
     def positions(shares: np.ndarray) -> list[np.ndarray]:
         return [
             np.minimum(np.searchsorted(cumulative, shares[..., g, :] - 1e-12), len(cumulative) - 1)
             for g, (_, cumulative) in enumerate(curves)
         ]
 
-    wanted = np.tile(probs, (len(curves), 1))
+    wanted = np.full((len(curves), 1), prob)
     # An outcome model can move a quantile far enough for its threshold to need setting again.
-    for _ in range(1 if population.models is None or not rows.level else 2):
+    for _ in range(1 if population.models is None or not variable.level else 2):
         # Everyone lies at or below the largest value, which would leave nothing to estimate.
-        at = [np.minimum(p, len(c[0]) - 2) for p, c in zip(positions(wanted), curves, strict=True)]
-        thresholds, weighted = np.array(
-            [np.take(c, p, 1) for c, p in zip(curves, at, strict=True)]
-        ).swapaxes(0, 1)
-        below = (rows.values <= thresholds[rows.codes]).T.astype(float)
-        moments = population.moments([Variable("(below)", one, rows.level) for one in below])
-        wanted = probs - (moments.mean - weighted)
+        at = [min(p[0], len(c[0]) - 2) for p, c in zip(positions(wanted), curves, strict=True)]
+        thresholds, shares = np.transpose([c[:, p] for c, p in zip(curves, at, strict=True)])
+        moments = population.moments([_below(population, variable, thresholds)])
+        wanted = prob - (moments.mean - shares[:, None])
 
     def value(change: np.ndarray, mass: np.ndarray) -> Quantities:
         found = zip(curves, positions(wanted - change), strict=True)
-        drawn = np.stack([support[at] for (support, _), at in found], axis=1)
-        return {"quantile": np.sort(drawn, axis=-1)[..., probs.argsort().argsort()]}
+        return {"quantile": np.stack([support[at] for (support, _), at in found], axis=1)}
 
-    unit = np.eye(1 + len(probs))
-    draws = moments.draw(unit[[0] * len(probs)], unit[1:], value)
-    for group, own in enumerate(rows.members() if population.draws else ()):
-        _refuse_edges(draws.quantities["quantile"][:, group], rows.values[own, 0], probs)
-    return draws
+    return moments.draw(np.eye(2)[:1], np.eye(2)[1:], value)
 
 
-def _refuse_edges(drawn: np.ndarray, values: np.ndarray, probs: np.ndarray) -> None:
-    """Refuse draws that pile up on the most extreme value seen, unless it is the end of a scale."""
-    for end in (values.min(), values.max()):
-        if np.sum(values == end) < 3 and (piled := np.mean(drawn == end, axis=0) > 0.025).any():
-            raise DataError(
-                f"The {probs[piled][0]:g} quantile may lie beyond every value that was seen, so "
-                "it has no honest interval. Ask for a q nearer 0.5, or gather more data."
-            )
+def _below(population: Population, variable: Variable, thresholds: np.ndarray) -> Variable:
+    rows, name = population.rows([variable]), f"{variable.name} below"
+    below = (rows.values[:, 0] <= thresholds[rows.codes]).astype(float)
+    if not _is_normal(population, variable):
+        return Variable(name, below, rows.level)
+    own = thresholds[_codes_before(population, variable)]
+
+    def moments(mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chance = ndtr((own - mean) / sd)
+        return chance, chance * (1 - chance)
+
+    # The threshold may lie below all that was seen, so the values alone do not tell two apart.
+    name = f"{name} {thresholds.tolist()}"
+    return Transformed(name, below, rows.level, parent=variable, moments=moments)
 
 
-def _distributions(rows: Rows) -> list[np.ndarray]:
-    """Return each group's distinct values, above the share of its population at or below each."""
+def _at_an_edge(drawn: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Tell whose draws pile up on the most extreme value seen, unless it is the end of a scale."""
+    ends = [end for end in (values.min(), values.max()) if np.sum(values == end) < 3]
+    return np.isin(drawn, ends).mean(axis=0) > 0.025
+
+
+def _is_straight(population: Population, variable: Variable) -> bool:
+    return population.models is not None and population.models.straight and variable.level > 0
+
+
+def _is_normal(population: Population, variable: Variable) -> bool:
+    """Tell whether the distribution comes from a straight line with normal noise."""
+    return _is_straight(population, variable) and shape_of(variable) not in ("binary", "ordinal")
+
+
+def _codes_before(population: Population, variable: Variable) -> np.ndarray:
+    return population.chain.descend(population.groups.codes, 0, variable.level - 1)
+
+
+def _curves(population: Population, variable: Variable) -> list[Curve]:
+    """Return each group's distribution: from weights, or from the model if there are none."""
+    rows = population.rows([variable])
+    if _is_normal(population, variable):
+        return _normal_curves(population, variable)
+    if _is_straight(population, variable):
+        support = np.unique(variable.values)
+        steps = [_below(population, variable, np.full(rows.count, at)) for at in support[:-1]]
+        shares = np.hstack(
+            [*(population.moments([s]).mean for s in steps), np.ones((rows.count, 1))]
+        )
+        return [np.array([support, np.sort(own)]) for own in shares]
     curves = []
     for own in rows.members():
         support, which = np.unique(rows.values[own, 0], return_inverse=True)
         cumulative = np.cumsum(np.bincount(which, rows.shares[own]))
         curves.append(np.array([support, cumulative / cumulative[-1]]))
     return curves
+
+
+def _normal_curves(population: Population, variable: Variable) -> list[Curve]:
+    assert population.models is not None
+    prediction, target = population.models.predictions(variable)[0], population.chain.first.target
+    sd, curves = np.sqrt(prediction.variance.mean()), []
+    for group in range(population.groups.count):
+        own = population.groups.codes == group
+        levels = np.arange(0.5, _SAMPLED) / _SAMPLED
+        means = np.quantile(
+            prediction.mean[own], levels, weights=target[own], method="inverted_cdf"
+        )
+        grid = np.linspace(means[0] - 5 * sd, means[-1] + 5 * sd, _GRID)
+        fine = np.linspace(grid[0], grid[-1], 20 * _GRID)
+        shares = ndtr((grid[:, None] - means) / sd).mean(axis=1)
+        curves.append(np.array([fine, np.interp(fine, grid, shares)]))
+    return curves
+
+
+def _read(curves: list[Curve], codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    shares = np.empty(values.shape)
+    for group, (support, cumulative) in enumerate(curves):
+        shares[codes == group] = np.interp(values[codes == group], support, cumulative)
+    return shares
+
+
+def _rank_moments(
+    curves: list[Curve], codes: np.ndarray, mean: np.ndarray, sd: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    ranked = _read(curves, codes, mean[:, None] + sd[:, None] * _NODES)
+    first, second = (ranked**power @ _MASSES / _MASSES.sum() for power in (1, 2))
+    return first, second - first**2

@@ -39,8 +39,9 @@ def function_of_weights(
 
 
 def _multipliers(population: Population) -> Iterator[np.ndarray]:
-    rng = np.random.default_rng(population.seed)
+    assert population.noise is not None
+    rng = population.noise.stream("bootstrap")
     cluster = population.chain.first.cluster
-    units = population.chain.rows[0] if cluster is None else cluster
+    units = population.noise.ranks if cluster is None else cluster
     for _ in range(population.draws):
         yield rng.standard_exponential(units.max() + 1)[units]

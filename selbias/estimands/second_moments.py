@@ -1,31 +1,69 @@
 """Means, correlations, and any other function of the population's means and covariances."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
+from scipy.special import betaincinv, ndtr, ndtri
 
 from selbias.data.variables import Variable
-from selbias.inference.moments import Draws, Quantities
+from selbias.inference.moments import Draws, Moments, Quantities
 from selbias.inference.population import Population
 
 
 def means(population: Population, variables: Sequence[Variable]) -> Draws:
+    """Draw means; a share stays between its two values, and an amount above zero."""
     moments = population.moments(variables)
     unit = np.eye(1 + len(variables))
-    binary = np.array([variable.binary for variable in variables])
-    low, high = np.array([(v.values.min(), v.values.max()) for v in variables]).T
+    amount = np.array([v.values.min() >= 0 for v in variables]) & (moments.mean > 0)
+    size = np.where(amount, moments.mean, 1)
 
     def value(change: np.ndarray, mass: np.ndarray) -> Quantities:
-        mean = moments.mean + change
-        if binary.any():
-            # A proportion is drawn on the log-odds scale, which keeps it between its two values.
-            width = np.where(binary, high - low, 1)
-            share = np.clip((moments.mean - low) / width, 1e-9, 1 - 1e-9)
-            odds = share / (1 - share) * positive_factor(change / width / (share * (1 - share)))
-            mean = np.where(binary, low + width * odds / (1 + odds), mean)
-        return {"mean": mass * mean}
+        return {"mean": mass * (moments.mean + change), "mass": mass}
 
-    return moments.draw(unit[[0] * len(variables)], unit[1:], value)
+    draws = moments.draw(unit[[0] * len(variables)], unit[1:], value)
+    mass = draws.quantities["mass"]
+    drawn = draws.quantities["mean"] / mass
+    found = np.where(amount, size * positive_factor(drawn / size - 1), drawn)
+    for j, variable in enumerate(variables):
+        if variable.binary:
+            low, width = variable.values.min(), np.ptp(variable.values)
+            shares = _shares(population, variable, (drawn[..., j] - low) / width, moments)
+            found[..., j] = low + width * shares
+    return replace(draws, quantities={"mean": mass * found})
+
+
+def _shares(
+    population: Population, variable: Variable, drawn: np.ndarray, moments: Moments
+) -> np.ndarray:
+    """Map draws of a proportion, shaped (1 + draw, group), onto Jeffreys' beta posterior.
+
+    The beta has the effective sample size of Korn and Graubard, "Confidence intervals for
+    proportions with small expected number of positive counts estimated from survey data". Half an
+    event is added to both sides of that ratio, so a group without events has the size of its rows.
+    """
+    share = drawn[0].clip(0, 1)
+    if len(drawn) == 1:
+        return share[None]
+    assert population.noise is not None
+    changes, half = drawn[1:] - drawn[0], 0.5 / np.maximum(moments.effective_rows(), 1)
+    low, high = np.quantile(changes, [0.025, 0.975], axis=0)
+    variance = ((high - low) / 3.92) ** 2
+    exact = population.noise.table.exact[population.chain.first.target > 0]
+    if not variable.level and len(exact) and exact.all():
+        return np.broadcast_to(share, drawn.shape)
+    size = (share * (1 - share) + half) / (variance + 2 * half**2)
+    tiebreak = 1e-12 * population.noise.stream(variable.name).standard_normal(changes.shape)
+    order = np.argsort(np.argsort(changes + tiebreak, axis=0), axis=0)
+    scores = np.linspace(-5, 5, 101)[:, None]
+    levels, events = ndtr(scores), (share * size, (1 - share) * size)
+    # Without any event the half is withheld from the low draws, so the interval starts at zero.
+    a, b = (
+        n + np.minimum(n + 2 * u, 1) / 2 for n, u in zip(events, (levels, 1 - levels), strict=True)
+    )
+    table, at = betaincinv(a, b, levels), ndtri((order + 0.5) / len(order))
+    mapped = [np.interp(at[:, g], scores[:, 0], table[:, g]) for g in range(len(share))]
+    return np.vstack([share, np.transpose(mapped)])
 
 
 def function_of_moments(

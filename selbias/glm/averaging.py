@@ -45,7 +45,7 @@ def average(
         used = np.flatnonzero(scales)
         scales = scales[used]
         precision = information[used][:, used] * scales * scales[:, None]
-        precision.flat[:: len(used) + 1] += 1
+        precision.flat[:: len(used) + 1] += 1 + 1e-11 * precision.diagonal()
         root = triangular_inverse(np.linalg.cholesky(precision))
         evidence[model] += np.log(root.diagonal()).sum()
         root *= scales

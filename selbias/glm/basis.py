@@ -125,6 +125,8 @@ class Basis:
         focused = {column.name for column in focus}
         everything = [*focus, *(column for column in columns if column.name not in focused)]
         everything.sort(key=lambda c: (c.name not in focused, -self._strength(c)))
+        again = [column for column in everything if column.derived and column.levels]
+        everything = [column for column in everything if not (column.derived and column.levels)]
         large = [c for c in everything if len(c.levels or ()) > _MOST_DENSE_LEVELS]
         small = [c for c in everything if len(c.levels or ()) <= _MOST_DENSE_LEVELS]
         variables = [self._variable(column) for column in small]
@@ -137,7 +139,8 @@ class Basis:
         pairs, by_level, omitted = self._pairs(everything if flexible else [], focused)
         position = {column.name: j for j, column in enumerate(small)}
         products = [(kind, position[one.name], position[other.name]) for kind, one, other in pairs]
-        by_level = [("levels", ByLevel.of(column)) for column in large] + by_level
+        by_level += [("levels", ByLevel.of(column)) for column in large]
+        by_level += [("values", ByLevel.of(column)) for column in again]
         indices = [v for v in map(self._variable, index) if isinstance(v, _Numeric)]
         sloped = [j for j in range(n_focus) if variables[j].width == 1][:_MOST_SLOPED]
         names = [column.name for column in small]
@@ -190,7 +193,10 @@ class Basis:
         variables = [replace(v, tail_scale=0) if isinstance(v, _Numeric) else v for v in variables]
         layout = [
             ("fixed", 1, ""),
-            *(("linear", v.width, c.name) for c, v in zip(small, variables, strict=True)),
+            *(
+                ("few levels" if c.levels else "linear", v.width, c.name)
+                for c, v in zip(small, variables, strict=True)
+            ),
             *(("levels", term.size, term.name) for term in large),
         ]
 

@@ -1,7 +1,7 @@
 """Likelihoods, each as what a Newton step needs from a linear predictor."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit, ndtr
@@ -66,6 +66,18 @@ POISSON = Family(
     variance=np.positive,
     loss=lambda y, predictor: _bounded_exp(predictor) - y * predictor,
 )
+
+
+def log_link(poisson: float) -> Family:
+    """Return the family whose variance is a share `poisson` of the mean, and the rest its square."""
+    if poisson in (0, 1):
+        return POISSON if poisson else GAMMA
+
+    def loss(y: np.ndarray, predictor: np.ndarray) -> np.ndarray:
+        both = np.log(poisson + (1 - poisson) * _bounded_exp(predictor))
+        return y * (both - predictor) / poisson + both / (1 - poisson)
+
+    return replace(GAMMA, variance=lambda mean: mean * (poisson + (1 - poisson) * mean), loss=loss)
 
 
 def ordered_probit(values: np.ndarray, cuts: np.ndarray) -> Family:

@@ -290,7 +290,9 @@ def _average(
     shared = Precision.of(information, np.where(np.isinf(variance), 1e30, 1 / variance), levels)
     lift = -shared.solve(information[:, varied])
     lift[varied] = np.eye(len(varied))
-    reduced = information[varied] @ lift
+    # Rounding can leave a negative eigenvalue where the fit is all but exact.
+    root = symmetric_root(information[varied] @ lift)
+    reduced = root @ root
     mean, covariance = average(reduced, lift.T @ score, candidates)
     unsettled = symmetric_root(covariance - covariance @ reduced @ covariance)
     total = shared.covariance()

@@ -11,17 +11,18 @@ from selbias.data.variables import Variable
 from selbias.weighting.base import Problem, Weights
 from selbias.weighting.stabilize import STABILIZERS
 
-# Beside an outcome model, weights carry only residuals, so a low cap costs little bias.
-_RESIDUAL_CAP_POWER = 1 / 6
-
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """One stage, with what an outcome model may use to predict across it."""
+    """One stage, with what an outcome model may use to predict across it.
+
+    `index` holds the log odds of selection, which remain of use where the weights do not.
+    """
 
     problem: Problem
     weights: Weights
     predictors: tuple[Column, ...] = ()
+    index: tuple[Column, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,8 @@ class Chain:
     ----------
     stages : sequence of Stage
     stabilize : str or None
-        A stabiliser's name, or None for the cap that suits the doubly robust estimator.
+        A stabiliser's name. None is Truncated SNIPS, with the correction of an outcome model scaled
+        by the evidence that it needs one.
     """
 
     stages: Sequence[Stage]
@@ -78,9 +80,8 @@ class Chain:
     @cached_property
     def tamed(self) -> list[np.ndarray]:
         """The same after their tail is tamed."""
-        if self.stabilize is None:
-            return [np.minimum(r, len(r) ** _RESIDUAL_CAP_POWER * r.mean()) for r in self.ratios]
-        return [self.ratios[0], *map(STABILIZERS[self.stabilize][0], self.ratios[1:])]
+        tame = STABILIZERS[self.stabilize or "truncated_snips"][0]
+        return [self.ratios[0], *map(tame, self.ratios[1:])]
 
     @property
     def normalised(self) -> bool:
@@ -94,11 +95,6 @@ class Chain:
             weights = self.design_weights(level) * self.tamed[level]
             shares.append(weights / (weights.sum() if self.normalised else len(weights)))
         return shares
-
-    @cached_property
-    def loosened(self) -> "Chain":
-        """The weights to fall back on where the low cap hides a misfit of the outcome model."""
-        return self if self.stabilize else Chain(self.stages, "truncated_snips")
 
     def add_fit_influence(self, terms: np.ndarray, level: int, influence: np.ndarray) -> None:
         """Add to `influence` what reaches a sum of weighted `terms` through the fitted weights."""

@@ -7,15 +7,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaincinv
+from scipy import sparse
 
 from selbias.data.variables import Variable
 from selbias.errors import DataError
 from selbias.inference.chain import Chain
+from selbias.inference.noise import Noise
+from selbias.inference.units import Units, sampling_units
+from selbias.outcome.base import Loadings
 
 MOST_INFLUENCE_CELLS = 400_000_000
-# Degrees of freedom are at most the reciprocal of this many times what unequal weights add to 1/n.
-_UNSEEN_ROWS = 13
 _FEWEST_DEGREES = 4
 
 type Quantities = dict[str, np.ndarray]
@@ -63,21 +64,40 @@ class Draws:
 
     quantities: Quantities
     influence: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Scope:
+    """The weighted rows and groups that moments are taken over, and how to draw them.
+
+    Attributes
+    ----------
+    draws : int
+        0 for point estimates alone, which need no `noise`.
+    unknown : callable or None
+        Takes the rows' influences, and gives loadings on what margins leave unknown.
+    """
+
+    chain: Chain
+    groups: Groups
+    draws: int = 0
+    seed: int = 0
+    noise: Noise | None = None
+    unknown: Callable[[np.ndarray], Loadings] | None = None
 
 
 class Moments(ABC):
     """First and second moments of some variables in each group, with their joint posterior.
 
     A Bayesian bootstrap reweights every row at once, and so moves the sample, the selection model
-    and the outcome model together. To first order its effect is a sum of the rows' influences, so
-    it is drawn from their covariance, with Student's tails where few rows dominate the sum.
+    and the outcome model together. To first order its effect is the sum of the rows' influence
+    functions. To that is added whatever the rows leave unsettled in the models' posteriors.
     """
 
-    def __init__(
-        self, chain: Chain, variables: Sequence[Variable], groups: Groups, draws: int, seed: int
-    ) -> None:
-        self.chain, self.variables, self.groups = chain, variables, groups
-        self._draws, self._seed = draws, seed
+    def __init__(self, scope: Scope, variables: Sequence[Variable]) -> None:
+        self.scope, self.variables = scope, variables
+        self.chain, self.groups = chain, _ = scope.chain, scope.groups
         self._centre, self._scale = np.array([standardiser(chain, v) for v in variables]).T
 
     @abstractmethod
@@ -85,8 +105,8 @@ class Moments(ABC):
         """Return E[v v' 1(group)], shaped (group, 1 + variable, 1 + variable)."""
 
     @abstractmethod
-    def _influence(self, products: Products) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's influence on the products, and any covariance beyond the rows'."""
+    def _influence(self, products: Products) -> tuple[np.ndarray, list[Loadings]]:
+        """Return each row's influence on the products, and any uncertainty beyond the rows'."""
 
     def _mass(self) -> tuple[float, np.ndarray | None]:
         """Return the sum of unnormalised weights, and each row's influence on its log."""
@@ -127,31 +147,52 @@ class Moments(ABC):
             masses = mass * np.exp(changes[:, -1, None, None])
             return value(changes[:, :-1].reshape(-1, n_groups, q), masses)
 
-        if not self._draws:
+        count, noise = self.scope.draws, self.scope.noise
+        if not count:
             return Draws(evaluate(np.zeros((1, n_groups * q + 1))))
+        assert noise is not None
         _refuse_too_large(len(self.chain.rows[0]), n_groups * q)
         products = self._products(left, right)
-        influence, covariance = self._influence(products)
-        covariance = np.pad(covariance, (0, 1))
-        units = self._by_cluster(influence)
-        covariance[:-1, :-1] += units.T @ units
+        influence, others = self._influence(products)
+        if self.scope.unknown is not None:
+            others.append(self.scope.unknown(influence))
+        pulls = influence[self.chain.rows[-1]]
+        group = np.r_[products.group, 0]
         if mass_influence is not None:
-            mass_units = self._by_cluster(mass_influence[:, None])[:, 0]
-            covariance[-1] = covariance[:, -1] = np.r_[mass_units @ units, mass_units @ mass_units]
+            influence = np.column_stack([influence, mass_influence])
+            others = [(keys, np.pad(loadings, ((0, 0), (0, 1)))) for keys, loadings in others]
+        size = influence.shape[1]
+        units = sampling_units(noise, influence, self._row_shares(), group[:size])
+        changes = np.zeros((count, len(group)))
+        changes[:, :size] = noise.normal(units.influence, units.places, others, count)
 
-        spread = np.sqrt(covariance.diagonal())
-        slopes = _slopes(evaluate, spread)
-        variance = np.einsum("ct,ct->t", slopes, covariance @ slopes)
-        slopes /= np.sqrt(np.maximum(variance, 1e-300))
-        skewness, fourth = _shape(units, slopes[:-1])
-        # Satterthwaite's rule, averaged over a group's terms, sees only the rows that were drawn.
-        seen = (fourth / (3 - fourth)).reshape(n_groups, -1).mean(axis=1)[products.group]
-        freedom = 1 / np.r_[seen + self._unseen(products), 0].clip(1e-6, 1 / _FEWEST_DEGREES)
-        changes = _student_draws(covariance, freedom, self._draws, self._seed)
+        covariance = changes.T @ changes / count
+        slopes = _slopes(evaluate, np.sqrt(covariance.diagonal()))
+        slopes /= np.sqrt(np.maximum(np.einsum("ct,ct->t", slopes, covariance @ slopes), 1e-300))
+        skewness, freedom = _shape(units, slopes[:size], n_groups)
+        changes *= noise.student(freedom[group], count)
         changes = _skewed(changes, covariance, slopes, skewness)
-        pull = influence[self.chain.rows[-1]] @ slopes[:-1]
+        pull = pulls @ slopes[:-1]
         strongest = np.take_along_axis(pull, np.abs(pull).argmax(axis=1)[:, None], axis=1)[:, 0]
-        return Draws(evaluate(np.vstack([np.zeros(len(covariance)), changes])), strongest)
+        return Draws(evaluate(np.vstack([np.zeros(len(group)), changes])), strongest)
+
+    def effective_rows(self) -> np.ndarray:
+        """Return Kish's number of rows, in each group, on which all the variables are known."""
+        level = max(self.groups.level, *(variable.level for variable in self.variables))
+        level = level if self.chain.first.target.any() else self.chain.last
+        shares, codes = self.chain.shares[level], self._codes(level)
+        total, squares = (np.bincount(codes, shares**k, self.groups.count) for k in (1, 2))
+        return total**2 / squares.clip(1e-300)
+
+    def _row_shares(self) -> sparse.csr_array:
+        """Return the weight of each selected row, and of each reference row, in each group."""
+        chain, rows = self.chain, self.chain.rows[self.groups.level]
+        shares = (
+            np.zeros_like(chain.first.target) if chain.first.nested else chain.first.target.copy()
+        )
+        shares[chain.rows[-1]] = chain.shares[-1]
+        entries = shares[rows], (rows, self.groups.codes)
+        return sparse.csr_array(entries, (len(shares), self.groups.count))
 
     def _standardised(self, level: int) -> np.ndarray:
         """Return 1 and the variables on the rows of a level at which all are known."""
@@ -174,28 +215,6 @@ class Moments(ABC):
         left, right = restate(left), restate(right)
         expected = np.einsum("cj,cjl,cl->c", left, raw[group], right)
         return Products(left, right, group, share[group], expected)
-
-    def _unseen(self, products: Products) -> np.ndarray:
-        """Return what unequal weights add to the reciprocal of each product's degrees of freedom.
-
-        They mean that a heavy row with a large residual may be missing from the sample.
-        """
-        weights, codes = self.chain.loosened.shares[-1], self._codes(self.chain.last)
-        count, total, squares = (
-            np.bincount(codes, weights**power, self.groups.count).clip(1e-100) for power in range(3)
-        )
-        excess = np.where(count < 1, 1, squares / total**2 - 1 / count)
-        return _UNSEEN_ROWS * np.maximum(excess, 0)[products.group]
-
-    def _by_cluster(self, influence: np.ndarray) -> np.ndarray:
-        cluster = self.chain.first.cluster
-        if cluster is None:
-            return influence
-        sums = np.column_stack([np.bincount(cluster, column) for column in influence.T])
-        # A cluster pulls the estimate towards itself, and so hides that share of its own error.
-        shares = self.chain.shares[-1]
-        held = np.bincount(cluster[self.chain.rows[-1]], shares / shares.sum(), len(sums))
-        return sums / (1 - np.minimum(held, 0.5))[:, None]
 
 
 def standardiser(chain: Chain, variable: Variable) -> tuple[float, float]:
@@ -221,29 +240,25 @@ def _slopes(evaluate: Callable[[np.ndarray], Quantities], spread: np.ndarray) ->
     return (up - down).reshape(len(spread), -1) / np.maximum(spread, 1e-300)[:, None]
 
 
-def _student_draws(
-    covariance: np.ndarray, freedom: np.ndarray, count: int, seed: int
-) -> np.ndarray:
-    rng = np.random.default_rng(seed)
-    spread = np.sqrt(covariance.diagonal())
-    safe = np.where(spread > 0, spread, 1)
-    # The symmetric root moves smoothly with the data, so equal data give equal draws.
-    spectrum, directions = np.linalg.eigh(covariance / np.outer(safe, safe))
-    root = directions * np.sqrt(np.where(spectrum > 1e-12, spectrum, 0)) @ directions.T
-    normal = rng.standard_normal((count, len(covariance))) @ root * spread
-    distinct, which = np.unique(freedom, return_inverse=True)
-    chi_square = 2 * gammaincinv(distinct / 2, rng.random((count, 1)))
-    return normal * np.sqrt(distinct / chi_square)[:, which]
+def _shape(units: Units, slopes: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each term's skewness, and each group's degrees of freedom.
 
-
-def _shape(units: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """Return the sums of the cubes and of the fourth powers of the influences on each term."""
-    sums = np.zeros((2, slopes.shape[1]))
-    for start in range(0, len(units), 65_536):
-        pull = units[start : start + 65_536] @ slopes
+    Those are Satterthwaite's: 2 over the relative variance of the estimated variance, which few
+    dominant rows make large. Clusters have their design's, combined by Welch's rule.
+    """
+    single = units.influence[units.single]
+    third, fourth = np.zeros((2, slopes.shape[1]))
+    for start in range(0, len(single), 65_536):
+        pull = single[start : start + 65_536] @ slopes
         square = pull * pull
-        sums += np.einsum("it,it->t", square, pull), np.einsum("it,it->t", square, square)
-    return sums
+        third += np.einsum("it,it->t", square, pull)
+        fourth += np.einsum("it,it->t", square, square)
+    inverse = (fourth / (3 - fourth.clip(0, 1))).reshape(n_groups, -1).mean(axis=1)
+    inverse = inverse.clip(1e-6, 1 / _FEWEST_DEGREES)
+    for members, freedom in units.blocks:
+        share = np.sum((units.influence[members] @ slopes) ** 2, axis=0)
+        inverse += (share**2).reshape(n_groups, -1).mean(axis=1) / freedom
+    return third, 1 / inverse
 
 
 def _skewed(

@@ -1,56 +1,19 @@
 """The population as one estimator sees it; estimands ask it for moments and distributions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from selbias.data.frames import Column
 from selbias.data.variables import Variable
-from selbias.inference.chain import Chain
 from selbias.inference.doubly_robust import ModelledMoments
-from selbias.inference.moments import Groups, Moments, group_totals, standardiser
-from selbias.inference.outcome import Conditional, Predictors
+from selbias.inference.models import OutcomeModels
+from selbias.inference.moments import Moments, Scope, group_totals
 from selbias.inference.weighted import WeightedMoments
 
 
-@dataclass(frozen=True, eq=False)
-class OutcomeModels:
-    """Each variable's fitted models, kept so that later estimands reuse them.
-
-    Attributes
-    ----------
-    chain : Chain
-    known : sequence of sequence of Column
-        For each stage, the estimate's own variables that are known before it.
-    """
-
-    chain: Chain
-    known: Sequence[Sequence[Column]]
-    _predictors: dict[int, Predictors] = field(default_factory=dict)
-    _fitted: dict[tuple[str, int, int], list[Conditional]] = field(default_factory=dict)
-
-    def conditionals(self, variable: Variable) -> list[Conditional]:
-        """Return the standardised variable's distribution at each level."""
-        key = variable.name, variable.level, hash(variable.values.tobytes())
-        if key in self._fitted:
-            return self._fitted[key]
-        centre, scale = standardiser(self.chain, variable)
-        levels = [
-            Conditional((self.chain.values(variable, level) - centre) / scale)
-            for level in range(variable.level, self.chain.last + 1)
-        ]
-        for k in reversed(range(variable.level)):
-            if k not in self._predictors:
-                self._predictors[k] = Predictors(self.chain.stages[k], self.known[k])
-            levels.insert(0, self._predictors[k].model(levels[0], binary=variable.binary))
-        if variable.level:
-            self._fitted[key] = levels
-        return levels
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Population:
+class Population(Scope):
     """Weights, with or without outcome models, and the groups to report on.
 
     Attributes
@@ -59,23 +22,23 @@ class Population:
         None for weights alone.
     corrected : bool
         Whether weighted residuals correct the models.
-    draws : int
-        0 for point estimates alone.
     """
 
-    chain: Chain
-    groups: Groups
     models: OutcomeModels | None = None
     corrected: bool = True
-    draws: int = 0
-    seed: int = 0
 
     def moments(self, variables: Sequence[Variable]) -> Moments:
-        common = self.chain, variables, self.groups, self.draws, self.seed
         if self.models is None:
-            return WeightedMoments(*common)
-        conditionals = [self.models.conditionals(variable) for variable in variables]
-        return ModelledMoments(*common, conditionals=conditionals, corrected=self.corrected)
+            return WeightedMoments(self, variables)
+        misfit = np.full(self.chain.last, float(self.corrected))
+        if self.corrected and self.chain.stabilize is None:
+            misfit = np.max([self.models.misfit(variable) for variable in variables], axis=0)
+        predictions = [self.models.predictions(variable) for variable in variables]
+        return ModelledMoments(self, variables, predictions, misfit.tolist())
+
+    def asking(self, terms: Sequence[Variable]) -> "Population":
+        """Return the population whose outcome models leave these terms' effects unshrunk."""
+        return self if self.models is None else replace(self, models=self.models.asking(terms))
 
     def rows(self, variables: Sequence[Variable]) -> "Rows":
         """Return the widest set of weighted rows on which all the variables are known."""
@@ -83,7 +46,7 @@ class Population:
         return Rows(
             level,
             np.column_stack([self.chain.values(variable, level) for variable in variables]),
-            self.chain.loosened.shares[level],
+            self.chain.shares[level],
             self.chain.descend(self.groups.codes, self.groups.level, level),
             self.groups.count,
         )

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from selbias.inference.moments import Moments, Products, group_totals
+from selbias.outcome.base import Loadings
 
 
 def weighted_correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
@@ -24,13 +25,13 @@ class WeightedMoments(Moments):
         codes = self._codes(self.chain.last)
         return group_totals(self._values, self.chain.shares[-1], codes, self.groups.count)
 
-    def _influence(self, products: Products) -> tuple[np.ndarray, np.ndarray]:
+    def _influence(self, products: Products) -> tuple[np.ndarray, list[Loadings]]:
         weights = self.chain.shares[-1][:, None] * products.within(self._codes(self.chain.last))
         terms = (self._values @ products.left.T) * (self._values @ products.right.T)
         terms = (terms - products.expected) * weights
         # A heavy row pulls the estimate towards itself, and so hides that share of its own error.
         influence = self._through_weights(terms / (1 - np.minimum(weights, 0.5)))
-        return influence, np.zeros((terms.shape[1], terms.shape[1]))
+        return influence, []
 
     def _mass(self) -> tuple[float, np.ndarray | None]:
         shares = self.chain.shares[-1]

@@ -1,1 +1,5 @@
-"""Outcome models: what a variable is expected to be, given what was known before selection."""
+"""Outcome models: one file for each, behind one interface."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -73,8 +73,9 @@ class Overlap:
             )
         lines += [
             '  - target="overlap" leaves them out, and answers for the rest of the population.',
-            '  - estimator="model" extrapolates to them, on an assumption that these data cannot '
-            "check.",
+            '  - estimator="linear" extrapolates to them along straight lines (Pearson-Lawley), '
+            "which these data cannot check.",
+            '  - estimator="model" extrapolates too, and widens the interval for possible curves.',
         ]
         raise OverlapError("\n".join(lines))
 
@@ -115,7 +116,9 @@ class _Search:
         self.regions: list[str] = []
         self.unmeasured = False
         self.design_effect = _design_effect(problem)
-        columns = [_two_values_as_levels(column) for column in problem.controls]
+        columns = [
+            _two_values_as_levels(column) for column in problem.controls if not column.derived
+        ]
         self.numeric = [column for column in columns if column.levels is None]
         self.categorical = [column for column in columns if column.levels is not None]
 
@@ -157,8 +160,9 @@ class _Search:
     def combinations(self, logit: np.ndarray | None) -> np.ndarray:
         """Search indices of all the controls, and return the one that best ranks the chances."""
         problem = self.problem
-        few = [c for c in problem.controls if len(c.levels or ()) <= _FEW_LEVELS]
-        if logit is None and (len(few) < len(problem.controls) or len(few) == 1):
+        controls = [column for column in problem.controls if not column.derived]
+        few = [c for c in controls if len(c.levels or ()) <= _FEW_LEVELS]
+        if logit is None and (len(few) < len(controls) or len(few) == 1):
             design = problem.basis.design(problem.controls, flexible=False)
             flag = problem.selected.astype(float)
             logit = fit_glm(design, flag, BINOMIAL, scales=SCALES, dispersion=1.0).predictor
@@ -168,7 +172,7 @@ class _Search:
             # The screen is fitted along with a second factor of as many coefficients.
             indices.append((screening_index(design, problem.selected), 2 * _freedom(few)))
         if logit is not None:
-            indices.append((logit, max(_freedom(problem.controls), _FEWEST_FITTED)))
+            indices.append((logit, max(_freedom(controls), _FEWEST_FITTED)))
         for index, fitted in indices:
             # Rounding keeps rows with equal controls tied, whatever order they were summed in.
             for inside, *_ in self._cutoffs(index.round(8), self.left, 1, fitted):

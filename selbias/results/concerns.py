@@ -1,7 +1,7 @@
 """The rules that turn diagnostic figures into a verdict."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,13 +9,11 @@ from selbias.errors import listing
 from selbias.weighting.calibration import Calibration
 from selbias.weighting.sampler_health import SamplerHealth
 
-if TYPE_CHECKING:
-    from selbias.results.diagnostics import Diagnostics
-
+NOTABLE_EXTRAPOLATION = 0.05
 _HEAVY_TAIL = 0.7
 _FEW_ROWS, _TOO_FEW_ROWS = 50, 15
 _UNEQUAL = 0.5
-_CAPPED_WITH_MODEL, _CAPPED_ALONE = 0.2, 0.05
+_CAPPED_ALONE = 0.05
 # A row that moves the estimate by this many SDs accounts for half of its variance.
 _DOMINANT_ROW = 0.7
 
@@ -28,7 +26,7 @@ class Concern(NamedTuple):
     serious: bool = False
 
 
-def find_concerns(figures: "Diagnostics") -> tuple[Concern, ...]:
+def find_concerns(figures: Any) -> tuple[Concern, ...]:
     """Apply every rule that has figures to work on."""
     found = list(figures.extra)
     if figures.ess is not None:
@@ -41,24 +39,33 @@ def find_concerns(figures: "Diagnostics") -> tuple[Concern, ...]:
     return tuple(sorted(found, key=lambda concern: not concern.serious))
 
 
-def _overlap(figures: "Diagnostics") -> Iterator[Concern]:
-    if regions := figures.unsupported_regions:
-        effect = (
-            "For them the result rests on the outcome model's form, which no data can check."
-            if figures.estimator == "model"
-            else "The result does not describe them."
-        )
+def _overlap(figures: Any) -> Iterator[Concern]:
+    regions, share = figures.unsupported_regions, figures.extrapolation or 0
+    if figures.estimator == "unweighted" or not (regions or share > NOTABLE_EXTRAPOLATION):
+        return
+    if regions:
         where = "; ".join(region.rstrip(".") for region in regions)
-        yield Concern("overlap", f"Some people had no real chance of selection ({where}). {effect}")
+        cause = f"Some people had no real chance of selection ({where})."
+    else:
+        cause = f"Hardly anyone was selected from {share:.0%} of the population."
+    effect = (
+        "The result does not describe them."
+        if figures.estimator == "weights"
+        else "For them the result rests on the outcome model's form, which no data can check."
+    )
+    yield Concern("overlap", f"{cause} {effect}")
 
 
-def _size(figures: "Diagnostics") -> Iterator[Concern]:
-    if figures.ess < _FEW_ROWS:
+def _size(figures: Any) -> Iterator[Concern]:
+    weighted = figures.estimator not in ("model", "linear")
+    if (size := figures.ess if weighted else figures.n_selected) < _FEW_ROWS:
+        # Beside an outcome model, the weights carry only its residuals.
+        rows = size if figures.estimator == "weights" else figures.n_selected
         yield Concern(
             "ess",
-            f"The {figures.n_selected:,} selected rows are worth {figures.ess:.0f} equally "
+            f"The {figures.n_selected:,} selected rows are worth {size:.0f} equally "
             "weighted ones, so the interval is only approximate.",
-            serious=figures.ess < _TOO_FEW_ROWS,
+            serious=rows < _TOO_FEW_ROWS,
         )
     if (largest := figures.influential["influence"].abs().max()) > _DOMINANT_ROW:
         yield Concern(
@@ -68,16 +75,9 @@ def _size(figures: "Diagnostics") -> Iterator[Concern]:
         )
 
 
-def _tail(figures: "Diagnostics") -> Iterator[Concern]:
+def _tail(figures: Any) -> Iterator[Concern]:
     capped = figures.truncated_share
-    if figures.estimator == "doubly_robust":
-        if capped > _CAPPED_WITH_MODEL:
-            yield Concern(
-                "truncation",
-                f"Some people were so rarely selected that {capped:.0%} of the weight was capped. "
-                "The outcome model speaks for that part of the population.",
-            )
-    elif figures.estimator == "weights":
+    if figures.estimator == "weights":
         # k describes the tail's shape, not its size: it can be large among near-equal weights.
         if figures.pareto_k > _HEAVY_TAIL and figures.raw_ess < _UNEQUAL * figures.n_selected:
             yield Concern(
@@ -93,8 +93,8 @@ def _tail(figures: "Diagnostics") -> Iterator[Concern]:
             )
 
 
-def _balance(figures: "Diagnostics") -> Iterator[Concern]:
-    if figures.estimator in ("model", "unweighted"):
+def _balance(figures: Any) -> Iterator[Concern]:
+    if figures.estimator in ("model", "linear", "unweighted"):
         return
     table = figures.balance
     off = table[table["imbalanced"].astype(bool)].reset_index()
@@ -117,7 +117,7 @@ def _balance(figures: "Diagnostics") -> Iterator[Concern]:
         )
 
 
-def _margins(figures: "Diagnostics") -> Iterator[Concern]:
+def _margins(figures: Any) -> Iterator[Concern]:
     if figures.partial_margins:
         yield Concern(
             "margins",

@@ -1,6 +1,6 @@
 """Whether a result can be trusted: figures on its weights and sampler, and a plain verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property, wraps
 from typing import Any
@@ -98,6 +98,11 @@ class Diagnostics:
         return float(np.maximum(raw - evidence.weights, 0).sum() / raw.sum())
 
     @_measure
+    def extrapolation(self, evidence: Evidence) -> float:
+        """The share of the population, in the worst group, for which no weighted row stands."""
+        return evidence.extrapolation
+
+    @_measure
     def unsupported_share(self, evidence: Evidence) -> float | None:
         """The share of the population that had no real chance of selection, if it has rows."""
         if not evidence.target.any():
@@ -191,7 +196,7 @@ class Diagnostics:
     def to_dict(self) -> dict[str, Any]:
         """Return the verdict and every single figure, for JSON."""
         names = ["status", "verdict", "ess", "raw_ess", "max_weight", "pareto_k"]
-        names += ["truncated_share", "unsupported_share", "unsupported_regions"]
+        names += ["truncated_share", "extrapolation", "unsupported_share", "unsupported_regions"]
         return {name: getattr(self, name) for name in names} | {
             "sampler": asdict(self.sampler) if self.sampler else None,
             "brier": self.calibration.brier if self.calibration else None,
@@ -209,12 +214,12 @@ class Diagnostics:
         return display.diagnostics_html(self)
 
 
-def diagnose(evidence: Evidence) -> Diagnostics:
+def diagnose(evidence: Evidence, fits: Sequence[Any] = ()) -> Diagnostics:
     """Return the diagnostics of a weighted result, at no cost until they are read.
 
-    Of several stages, the worst sampler and the worst calibration are kept.
+    Of the stages and any other `fits`, the worst sampler and the worst calibration are kept.
     """
-    runs = [stage.sampler for stage in evidence.stages if stage.sampler is not None]
+    runs = [fit.sampler for fit in {*evidence.stages, *fits} if fit.sampler is not None]
     curves = [stage.calibration for stage in evidence.stages if stage.calibration is not None]
     sampler = None
     if runs:

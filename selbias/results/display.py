@@ -3,22 +3,18 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 from html import escape
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pandas as pd
 
 from selbias.results import wording
-
-if TYPE_CHECKING:
-    from selbias.results.diagnostics import Diagnostics
-    from selbias.results.result import Result
 
 WIDTH = 88
 _MOST_ROWS = 40
 _LEFT = 'style="text-align:left;vertical-align:top"'
 
 
-def result_text(result: "Result", prob: float = 0.95, *, most: int | None = _MOST_ROWS) -> str:
+def result_text(result: Any, prob: float = 0.95, *, most: int | None = _MOST_ROWS) -> str:
     """Lay out a result as plain text, with at most `most` rows in each table."""
     blocks = [
         f"{title}\n{table.to_string(max_rows=most, col_space=13)}"
@@ -27,7 +23,7 @@ def result_text(result: "Result", prob: float = 0.95, *, most: int | None = _MOS
     return "\n\n".join([*blocks, facts_text(_facts(result))])
 
 
-def result_html(result: "Result") -> str:
+def result_html(result: Any) -> str:
     """Lay out a result as a fragment of HTML."""
     blocks = [
         f"<p><strong>{escape(title)}</strong></p>{table.to_html(max_rows=_MOST_ROWS, border=0)}"
@@ -36,13 +32,13 @@ def result_html(result: "Result") -> str:
     return _fragment("".join(blocks), _facts(result))
 
 
-def diagnostics_text(checks: "Diagnostics") -> str:
+def diagnostics_text(checks: Any) -> str:
     """Lay out the verdict and its figures as plain text."""
     verdict = textwrap.fill(checks.verdict, WIDTH)
     return f"{verdict}\n{facts_text(wording.figures(checks).items())}".rstrip()
 
 
-def diagnostics_html(checks: "Diagnostics") -> str:
+def diagnostics_html(checks: Any) -> str:
     """Lay out the verdict and its figures as a fragment of HTML."""
     verdict = f"<p><strong>{escape(checks.verdict)}</strong></p>"
     return _fragment(verdict, wording.figures(checks).items())
@@ -65,13 +61,13 @@ def facts_text(facts: Iterable[tuple[str, str]]) -> str:
     )
 
 
-def _tables(result: "Result", prob: float) -> Iterator[tuple[str, pd.DataFrame]]:
+def _tables(result: Any, prob: float) -> Iterator[tuple[str, pd.DataFrame]]:
     yield result.title, wording.estimates(result, prob)
     for part in result.parts.values():
         yield from _tables(part, prob)
 
 
-def _facts(result: "Result") -> list[tuple[str, str]]:
+def _facts(result: Any) -> list[tuple[str, str]]:
     facts = list(wording.provenance(result.method).items())
     if (checks := result.diagnostics) is not None:
         size = f" Effective sample size: {checks.ess:,.0f}." if wording.uses_weights(checks) else ""

@@ -38,6 +38,8 @@ class Evidence:
         Each stage's fit; the first one's ``logit``, if any, is over all rows.
     overlap : tuple of Overlap
         Each stage's region of overlap.
+    extrapolation : float
+        The share of the population for which no weighted row stands.
     influence : numpy.ndarray
         Over selected rows: how far each moves the estimate, in posterior standard deviations, for
         the term that it moves most.
@@ -58,6 +60,7 @@ class Evidence:
     weights: np.ndarray
     stages: tuple[Weights, ...]
     overlap: tuple[Overlap, ...]
+    extrapolation: float = 0.0
     influence: np.ndarray
     points: pd.DataFrame | None = None
     line: np.ndarray | None = None

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from selbias.errors import DataError
+from selbias.errors import DataError, suggestion
 from selbias.results import display, wording
+from selbias.results.arithmetic import combine
 from selbias.weighting.supplied import Unweighted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from xarray import DataTree
 
-_CHAINS = 4
+_STUDY_ESTIMATORS = ("doubly_robust", "weights", "model", "linear")
 
 
 class _Guarded:
@@ -55,15 +56,17 @@ class Method:
     Attributes
     ----------
     estimator : str
-        ``"doubly_robust"``, ``"weights"``, ``"model"``, or the name of a generative model.
+        ``"doubly_robust"``, ``"weights"``, ``"model"``, ``"linear"``, or a generative model.
     weighting, stabilize : str or None
         The source of the weights and how their tail was tamed.
+    outcome : str or None
+        The outcome model.
     controls : tuple of str
         The variables that selection was taken to depend on.
     checked : bool
         Whether the controls were checked against a graph, or only asserted.
     extrapolates : bool
-        Whether a model's form stands in for people unlike any who were selected.
+        Whether a model's form stands in for over 5% of the population.
     extrapolation : float or None
         The share of the population for which the outcome model speaks, as no weighted row does.
     n_population, n_selected : int
@@ -75,6 +78,7 @@ class Method:
     estimator: str
     weighting: str | None = None
     stabilize: str | None = None
+    outcome: str | None = None
     controls: tuple[str, ...] = ()
     checked: bool = False
     extrapolates: bool = False
@@ -108,7 +112,12 @@ class Result:
         Companions from the same draws, such as ``r_squared`` and ``contrasts``. Each is also an
         attribute.
     trace : xarray.DataTree or None
-        The full output of a sampler, where the draws came straight from one.
+        The full output of any sampler behind the result.
+
+    Notes
+    -----
+    Results can be added, subtracted, multiplied and divided, and ``result[term]`` picks one term.
+    One study's results share their draws, so a difference allows for their correlation.
     """
 
     name: str
@@ -176,23 +185,25 @@ class Result:
         """The draws as an ArviZ DataTree with a ``posterior`` group; a new one on each use.
 
         Terms that are fixed by definition, such as the diagonal of a correlation matrix, are left
-        out, since they have no R-hat.
+        out. Draws that no sampler made are independent, and form one chain without an R-hat. With
+        a model of your own, its ``log_likelihood`` is here too, and all the rest is in `trace`.
         """
-        if (trace := self.trace) is not None:
+        trace = self.trace
+        if trace is not None and self.method.estimator not in _STUDY_ESTIMATORS:
             return trace
         from arviz_base import from_dict
 
         draws, terms = self.draws.copy(), {}
-        if len(draws) == 1 and (length := draws.shape[1] // _CHAINS):
-            # R-hat needs several chains, and independent draws can be dealt out into them.
-            draws = draws[0, : _CHAINS * length].reshape(_CHAINS, length, *draws.shape[2:])
         if draws.ndim == 3:
             varies = np.ptp(draws, axis=(0, 1)) > 1e-12 * np.abs(draws).max(axis=(0, 1))
             kept = varies | ~varies.any()
             draws, terms = draws[:, :, kept], {"term": wording.labels(self.estimate.index[kept])}
-        return from_dict(
+        tree = from_dict(
             {"posterior": {self.name: draws}}, coords=terms, dims={self.name: list(terms)}
         )
+        for group in {"log_likelihood", "observed_data"}.intersection(trace or ()):
+            tree[group] = trace[group]
+        return tree
 
     def plot(self, kind: str = "posterior", *, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Draw the result or one of its diagnostics.
@@ -240,14 +251,72 @@ class Result:
             }
         )
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: str | PathLike[str], *, rows: bool = False) -> None:
         """Write a netCDF file that `selbias.load_result` reads whole and ArviZ reads as draws.
 
-        A file already at `path` is replaced only once the new one is complete.
+        Parameters
+        ----------
+        path : str or Path
+            Only an earlier saved result is replaced, and only once the new one is complete.
+        rows : bool
+            Whether to keep what is about individuals: the labels of the influential rows, tiny
+            cells of the balance table, and a sampler's data and pointwise log-likelihood.
         """
         from selbias.results.storage import save_result
 
-        save_result(self, path)
+        save_result(self, path, rows=rows)
+
+    def __getitem__(self, term: Any) -> "Result":
+        if self.draws.ndim == 2:
+            raise DataError("This result is a single number, and has no terms to pick from.")
+        index = self.estimate.index
+        if term not in index:
+            raise DataError(f"There is no term {term!r}. {suggestion(term, index)}")
+        at = pd.Series(range(len(index)), index).sort_index().loc[term]
+        at = at.sort_values() if isinstance(at, pd.Series) else at
+
+        def pick(values: pd.Series) -> Any:
+            return values.iloc[at].set_axis(at.index) if np.ndim(at) else values.iloc[at]
+
+        return replace(
+            self,
+            title=f"{self.title}: {wording.labels([term])[0]}",
+            estimate=pick(self.estimate),
+            uncorrected=pick(self.uncorrected),
+            draws=self.draws[:, :, np.asarray(at)],
+            parts={},
+        )
+
+    __iter__ = None
+    # NumPy's scalars then leave arithmetic to the methods below.
+    __array_ufunc__ = None
+
+    def __add__(self, other: "Result | float") -> "Result":
+        return combine(self, "+", other)
+
+    def __radd__(self, other: float) -> "Result":
+        return combine(other, "+", self)
+
+    def __sub__(self, other: "Result | float") -> "Result":
+        return combine(self, "-", other)
+
+    def __rsub__(self, other: float) -> "Result":
+        return combine(other, "-", self)
+
+    def __mul__(self, other: "Result | float") -> "Result":
+        return combine(self, "*", other)
+
+    def __rmul__(self, other: float) -> "Result":
+        return combine(other, "*", self)
+
+    def __truediv__(self, other: "Result | float") -> "Result":
+        return combine(self, "/", other)
+
+    def __rtruediv__(self, other: float) -> "Result":
+        return combine(other, "/", self)
+
+    def __neg__(self) -> "Result":
+        return combine(-1, "*", self)
 
     def __getattr__(self, name: str) -> "Result":
         if name in vars(self).get("parts", {}):

@@ -1,24 +1,22 @@
 """The words and rounded numbers that every display of a result shares."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 
 from selbias.errors import listing
 
-if TYPE_CHECKING:
-    from selbias.results.diagnostics import Diagnostics
-    from selbias.results.result import Method, Result
-
 _ESTIMATORS = {
     "doubly_robust": "Doubly robust",
     "weights": "Weights alone",
     "model": "Outcome model alone",
+    "linear": "Pearson-Lawley",
 }
 
 
-def labels(index: pd.Index) -> list[str]:
+def labels(index: Iterable[Any]) -> list[str]:
     """Return one line of text for each term."""
     return [", ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in index]
 
@@ -33,7 +31,7 @@ def number(value: float, sd: float) -> str:
     return f"{value:z,.{decimals}f}" if decimals <= 7 and abs(value) < 1e12 else f"{value:z.3e}"
 
 
-def estimates(result: "Result", prob: float = 0.95) -> pd.DataFrame:
+def estimates(result: Any, prob: float = 0.95) -> pd.DataFrame:
     """Return the summary as rounded text, without an uncorrected column that would be empty."""
     table = result.summary(prob)
     rows = [
@@ -49,10 +47,13 @@ def estimates(result: "Result", prob: float = 0.95) -> pd.DataFrame:
     return text if table["uncorrected"].notna().any() else text.drop(columns="uncorrected")
 
 
-def provenance(method: "Method") -> dict[str, str]:
+def provenance(method: Any) -> dict[str, str]:
     """Say how a result was obtained and what it takes on trust."""
     how = [f"{str(method.weighting).removesuffix(' weights')} weights"] * bool(method.weighting)
     how += [f"stabilised by {method.stabilize}"] * bool(method.stabilize)
+    how += [f"{method.outcome} outcome model"] * bool(
+        method.outcome and method.estimator != "linear"
+    )
     details = f" ({', '.join(how)})" if how else ""
     lines = {"Method": _ESTIMATORS.get(method.estimator, method.estimator) + details}
     if method.n_selected:
@@ -67,20 +68,26 @@ def provenance(method: "Method") -> dict[str, str]:
         lines["Controls"] = f"{controls}: asserted, not checked against a graph"
     elif method.weighting:
         lines["Controls"] = "None named; how people were selected is asserted, not checked"
-    lines["Extrapolates"] = (
-        "Yes: a model's form stands in for people unlike any who were selected"
-        if method.extrapolates
-        else "No"
-    )
+    lines["Extrapolates"] = _extrapolation(method)
     return lines
 
 
-def uses_weights(checks: "Diagnostics") -> bool:
+def _extrapolation(method: Any) -> str:
+    if (share := method.extrapolation) is None:
+        unlike = "Yes: a model's form stands in for people unlike any who were selected"
+        return unlike if method.extrapolates else "No"
+    if share < 0.005:
+        return "No: to under 1% of the population"
+    answer = "Yes" if method.extrapolates else "Little"
+    return f"{answer}: to {share:.0%} of the population, where next to nobody was selected"
+
+
+def uses_weights(checks: Any) -> bool:
     """Return whether figures on weights say anything about the result."""
-    return checks.ess is not None and checks.estimator != "model"
+    return checks.ess is not None and checks.estimator not in ("model", "linear")
 
 
-def figures(checks: "Diagnostics") -> dict[str, str]:
+def figures(checks: Any) -> dict[str, str]:
     """Return the diagnostic figures that apply, by their names in words."""
     lines = {}
     if uses_weights(checks):

@@ -1,0 +1,116 @@
+"""The random numbers that all of one study's draws share.
+
+To first order, a Bayesian bootstrap moves an estimate by the sum of each row's influence times an
+independent multiplier (Rubin, "The Bayesian bootstrap"). Estimates that use the same multipliers
+are drawn jointly. A multiplier for each row and draw would be too many, so rows are dealt with
+random signs into buckets, each with one normal per draw (the count sketch of Charikar, Chen and
+Farach-Colton). Each estimate is then rescaled to exactly the covariance that its rows give it, so
+the sketch affects nothing but the correlation between separate estimates.
+"""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import gammaincinv
+
+from selbias.data.table import Table
+from selbias.glm.normal import symmetric_root
+from selbias.outcome.base import Loadings
+
+_BUCKETS, _MOST_NORMALS = 1024, 16_000_000
+_SLOTS = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """A study's multipliers: a function of its rows and its seed, whatever their order or units."""
+
+    table: Table
+    seed: int
+
+    def stream(self, key: str) -> np.random.Generator:
+        """Return a generator that is independent of other keys, and of other studies."""
+        return np.random.default_rng([self.seed, self._identity[1], zlib.crc32(key.encode())])
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """Each row's place in an order that depends on its values alone."""
+        return self._identity[0]
+
+    def normal(
+        self, units: np.ndarray, places: np.ndarray, others: Sequence[Loadings], count: int
+    ) -> np.ndarray:
+        """Draw sums of multiplied rows of `units` and of `others`, shaped (count, q).
+
+        `places` numbers each unit, as `ranks` does a row.
+        """
+        covariance = units.T @ units + sum(loadings.T @ loadings for _, loadings in others)
+        spread = np.sqrt(covariance.diagonal())
+        safe = np.where(spread > 0, spread, 1)
+        normals = _normals(count)
+        sketch = self._sketch(places, units, len(normals), "rows")
+        for keys, loadings in others:
+            sketch += self._sketch(keys, loadings, len(normals), "models")
+        order = self.stream("draws").permutation(count)
+        drawn = ((sketch / safe).T.astype(np.float32) @ normals).T[order].astype(float)
+        if count <= 2 * len(spread):
+            return drawn * spread
+        # A trace of fresh noise fills any direction that the buckets lost.
+        drawn += 1e-4 * self.stream("fill").standard_normal(drawn.shape)
+        drawn -= drawn.mean(axis=0)
+        whitener = np.linalg.inv(symmetric_root(drawn.T @ drawn / count))
+        return drawn @ (whitener @ symmetric_root(covariance / np.outer(safe, safe))) * spread
+
+    def student(self, freedom: np.ndarray, count: int) -> np.ndarray:
+        """Return the (count, q) factors that turn normal draws into Student's t."""
+        distinct, which = np.unique(np.ceil(500 / freedom - 1e-9).clip(0.01), return_inverse=True)
+        levels = (self.stream("tails").permutation(count)[:, None] + 0.5) / count
+        half = 250 / distinct
+        return np.sqrt(half / gammaincinv(half, levels))[:, which]
+
+    def _sketch(self, keys: np.ndarray, values: np.ndarray, buckets: int, name: str) -> np.ndarray:
+        # Consecutive keys fall in different buckets, so a small study loses nothing.
+        rng = self.stream(name)
+        slots = np.argsort(rng.random((_SLOTS // buckets, buckets)), axis=1).ravel()
+        signs = rng.choice([-1.0, 1.0], _SLOTS + 1)
+        entries = signs[keys % len(signs)], slots[keys % len(slots)], np.arange(len(keys) + 1)
+        return sparse.csc_array(entries, (buckets, len(keys))) @ values
+
+    @cached_property
+    def _identity(self) -> tuple[np.ndarray, int]:
+        table = self.table
+        key = np.pi * table.passed
+        for name, series in table.frame.items():
+            if name not in table.stages:
+                key = key + _standard(series)
+        ranks = np.empty(len(key), dtype=np.int32)
+        ranks[np.argsort(key.round(9), kind="stable")] = np.arange(len(key))
+        shape = f"{len(key)} {np.cos(key).mean():.7f} {np.sin(3 * key).mean():.7f}"
+        return ranks, zlib.crc32(shape.encode())
+
+
+def _standard(series: pd.Series) -> np.ndarray:
+    """Return z-scores of numbers, or of how common each label is."""
+    if series.dtype.kind in "iuf":
+        values = series.to_numpy(float, na_value=np.nan)
+    else:
+        codes = pd.factorize(series.astype(str) if series.dtype == object else series)[0] + 1
+        values = np.bincount(codes)[codes].astype(float)
+    known = np.isfinite(values)
+    present = values[known] / (np.abs(values[known]).max(initial=0) or 1)
+    standard = np.zeros(len(values))
+    if len(present) and np.ptp(present):
+        standard[known] = (present - present.mean()) / present.std()
+    return standard
+
+
+@lru_cache(maxsize=2)
+def _normals(count: int) -> np.ndarray:
+    """Return one table of normals for all studies, each of which reads it in its own order."""
+    buckets = int(np.clip(_MOST_NORMALS // count, 64, _BUCKETS))
+    return np.random.default_rng(0).standard_normal((buckets, count), dtype=np.float32)

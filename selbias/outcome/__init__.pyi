@@ -1,0 +1,9 @@
+from .base import OutcomeModel as OutcomeModel
+from .base import Prediction as Prediction
+from .base import Response as Response
+from .base import Task as Task
+from .linear import Linear as Linear
+from .log_link import LogLink as LogLink
+from .normal import Normal as Normal
+from .ordinal import Binary as Binary
+from .ordinal import Ordinal as Ordinal

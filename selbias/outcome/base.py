@@ -1,0 +1,124 @@
+"""The one interface behind which every outcome model stands.
+
+A model gives each row the mean and variance of one variable, and says how the data moved them. The
+estimator needs nothing else, since every estimand is a function of first and second moments.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from selbias.data.frames import Column
+from selbias.weighting.base import Problem
+
+# Takes a slice of the rows that reached the stage, and gives the derivatives of q estimates by
+# those rows' means and by their variances, each shaped (row, q).
+type Slopes = Callable[[slice], tuple[np.ndarray, np.ndarray]]
+# Loadings, shaped (source, q), on independent standard normals, each named by a whole number.
+type Loadings = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Task:
+    """One variable, to be predicted for all who reached a stage from those who passed it.
+
+    Attributes
+    ----------
+    problem : Problem
+        The stage: its ``frame``, ``selected``, ``design_weights``, ``basis`` and ``seed``.
+    name : str
+    values : numpy.ndarray
+        The variable on the rows that passed, in its own units.
+    variance : numpy.ndarray or None
+        None where `values` were observed. Before the last hurdle they are the next stage's
+        predicted means, and these are its predicted variances.
+    controls, focus : tuple of Column
+        What may predict it. The focus is the estimate's own variables, whose effects matter most.
+    asked : mapping of str to numpy.ndarray
+        Terms whose coefficients the question asks for, and which must therefore not be shrunk.
+    index : tuple of Column
+        The log odds of selection, if there are any: the way in which the selected are unusual.
+    """
+
+    problem: Problem
+    name: str
+    values: np.ndarray
+    variance: np.ndarray | None = None
+    controls: tuple[Column, ...] = ()
+    focus: tuple[Column, ...] = ()
+    asked: Mapping[str, np.ndarray] = field(default_factory=dict)
+    index: tuple[Column, ...] = ()
+
+    @cached_property
+    def passed(self) -> np.ndarray:
+        """The positions of the rows that passed."""
+        return np.flatnonzero(self.problem.selected)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Their design weights, with a mean of 1."""
+        weights = self.problem.design_weights[self.passed]
+        return weights / weights.mean()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Response:
+    """How q estimates follow a fit. Arrays are shaped (row that passed, q).
+
+    Attributes
+    ----------
+    rows : numpy.ndarray
+        Each row's influence through the fit: the derivative by the log of its design weight.
+    unsettled : sequence of Loadings
+        The posterior's spread beyond what those influences account for.
+    to_mean, to_variance : numpy.ndarray or None
+        The derivatives by the task's `values` and `variance`; needed before the last hurdle alone.
+    """
+
+    rows: np.ndarray
+    unsettled: list[Loadings]
+    to_mean: np.ndarray | None = None
+    to_variance: np.ndarray | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Prediction:
+    """A fitted model's posterior predictive mean and variance, for all who reached the stage.
+
+    Attributes
+    ----------
+    mean, variance : numpy.ndarray
+        In the variable's own units; the variance is positive.
+    respond : callable
+        From `Slopes` to a `Response`.
+    leverage : numpy.ndarray or float
+        For each row that passed, how far its own value pulled its mean.
+    trust : float
+        The prior probability that the model is right where few were selected. At 0, weighted
+        residuals always correct it in full.
+    sampler : SamplerHealth or None
+    trace : xarray.DataTree or None
+    notes : tuple of str
+    """
+
+    mean: np.ndarray
+    variance: np.ndarray
+    respond: Callable[[Slopes], Response]
+    leverage: np.ndarray | float = 0.0
+    trust: float = 0.0
+    sampler: Any = None
+    trace: Any = None
+    notes: tuple[str, ...] = ()
+
+
+@runtime_checkable
+class OutcomeModel(Protocol):
+    """A model of the outcome; `name` is how results refer to it."""
+
+    @property
+    def name(self) -> str: ...
+
+    def predict(self, task: Task) -> Prediction: ...

@@ -1,0 +1,45 @@
+"""The model behind Pearson and Lawley's correction: straight lines and constant noise."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from selbias.glm.families import GAUSSIAN
+from selbias.glm.fit import fit_glm
+from selbias.outcome.additive import Additive, fit_dispersion, mean_design
+from selbias.outcome.base import Prediction, Task
+
+# Slopes are all but flat. A level that nobody passed in still needs a prior, which is kept wide.
+_WIDE = {"linear": 100.0, "asked": 100.0, "few levels": 2.0}
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Least squares on the controls, whose moments are those of maximum likelihood.
+
+    References
+    ----------
+    Lawley, "A note on Karl Pearson's selection formulae".
+    Anderson, "Maximum likelihood estimates for a multivariate normal distribution when some
+    observations are missing".
+    """
+
+    name: ClassVar[str] = "linear"
+
+    def predict(self, task: Task) -> Prediction:
+        """Fit the model to the rows that passed, and predict for all that reached the stage."""
+        centre, scale = task.values.mean(), task.values.std() or 1.0
+        y, everyone = (task.values - centre) / scale, mean_design(task, straight=True)
+        fit = fit_glm(
+            everyone.take(task.passed),
+            y,
+            GAUSSIAN,
+            scales=_WIDE | {"levels": 0.3},
+            floors=_WIDE,
+            weights=task.weights,
+        )
+        squares = (y - fit.mean) ** 2 + (0 if task.variance is None else task.variance / scale**2)
+        spread, variance = fit_dispersion(task, squares + 1e-12, constant=True)
+        model = Additive(task, everyone, fit, np.zeros_like(y), spread, variance, centre, scale)
+        return model.prediction(trust=0.0)
