@@ -56,6 +56,10 @@ class Analysis:
     y: Sequence[Any]
     by: Any = None
 
+    def __post_init__(self) -> None:
+        if not self.options.extrapolates:
+            self.fitted.require_overlap(self.options.target)
+
     @property
     def table(self) -> Table:
         return self.fitted.table
@@ -155,7 +159,7 @@ class Analysis:
         With `points`, a predictor and an outcome, the estimand must also give the quantity "line".
         """
         uncorrected, draws = estimand(self.observed), estimand(self.population)
-        fits = [*self._own_predictions(), *(stage.weights for stage in self.fitted.stages)]
+        fits: list[Any] = [*self._own_predictions(), *(s.weights for s in self.fitted.stages)]
         shared: dict[str, Any] = {
             "method": self._method(),
             "diagnostics": diagnose(self._evidence(draws, points), fits),
@@ -172,7 +176,7 @@ class Analysis:
         return replace(main, parts={**main.parts, **results}, trace=trace)
 
     def _modelled_by(self, model: OutcomeModel) -> list[str]:
-        """Return the columns that the user's model is for: its `outcome`, or else the question's."""
+        """Return the columns that the user's model is for: its `outcome`, or the question's."""
         named = getattr(model, "outcome", None)
         return [str(name) for name in self.y] if named is None else [str(named)]
 
@@ -275,7 +279,7 @@ class Analysis:
         return None if models is None else models.name_for({str(name) for name in self.y})
 
     def _notes(self) -> list[str]:
-        notes = list(self.fitted.notes)
+        notes = [*self.identification.notes, *self.fitted.notes]
         notes += [note for fit in self._own_predictions() for note in fit.notes]
         if self.estimator == "linear":
             notes.append(

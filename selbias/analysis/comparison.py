@@ -18,7 +18,7 @@ from selbias.errors import SelbiasError
 from selbias.results.diagnostics import effective_size
 from selbias.results.result import Result
 
-DEFAULT = "Default"
+LINEAR, DEFAULT = "linear", "Default"
 _CASES = {"Case I": "i", "Case II": "ii", "Case V": "v"}
 _WEIGHTED = {
     "IPW": "ipw",
@@ -46,14 +46,19 @@ def compare(
         analysis = setup.analysis([x], [y])
         rows = _weighted_rows(analysis, prob)
     except SelbiasError as error:
-        rows = {label: {"cause": str(error)} for label in (*_WEIGHTED, DEFAULT)}
+        rows = {label: {"cause": error.public} for label in (*_WEIGHTED, DEFAULT)}
+    try:
+        linear = replace(setup.options, estimator="linear", outcome_model=None)
+        rows[LINEAR] = _row(replace(setup, options=linear).analysis([x], [y]), prob)
+    except SelbiasError as error:
+        rows[LINEAR] = {"cause": error.public}
     rows["Uncorrected"] = _numbers(observed, prob)
     # Case V cannot tell whether both variables go the same way with the selector.
     sign = -1 if rows[DEFAULT].get("estimate", observed.estimate) < 0 else 1
     rows |= _classical_rows(analysis, observed, {x: sd_x, y: sd_y}, sign, prob)
     for label, assumption in _assumptions(setup, x, y).items():
         rows[label] |= dict(zip(("assumes", "graph"), assumption, strict=True))
-    order = pd.Index(["Uncorrected", *_CASES, *_WEIGHTED, DEFAULT], name="correction")
+    order = pd.Index(["Uncorrected", *_CASES, LINEAR, *_WEIGHTED, DEFAULT], name="correction")
     blank = dict.fromkeys(_COLUMNS[:3], np.nan) | dict.fromkeys(_COLUMNS[3:], "")
     return pd.DataFrame([blank | rows[label] for label in order], order)
 
@@ -66,19 +71,20 @@ def _numbers(result: Result, prob: float) -> Row:
     return dict(zip(_COLUMNS, (result.estimate, *result.interval(prob)), strict=False))
 
 
-def _weighted_rows(analysis: Analysis, prob: float) -> dict[str, Row]:
-    def row(analysis: Analysis) -> Row:
-        result = _correlation(analysis)
-        return _numbers(result, prob) | {"diagnostics": result.diagnostics.status}
+def _row(analysis: Analysis, prob: float) -> Row:
+    result = _correlation(analysis)
+    return _numbers(result, prob) | {"diagnostics": result.diagnostics.status}
 
-    rows = {DEFAULT: row(analysis)}
+
+def _weighted_rows(analysis: Analysis, prob: float) -> dict[str, Row]:
+    rows = {DEFAULT: _row(analysis, prob)}
     for label, stabilize in _WEIGHTED.items():
         if analysis.fitted.lacks_overlap:
             cause = "Part of the population had no real chance of selection, so it has no weights."
             rows[label] = {"cause": cause}
         else:
-            options = replace(analysis.options, estimator="weights", stabilize=stabilize)
-            rows[label] = row(replace(analysis, options=options))
+            options = replace(analysis.options, estimator="weights", stabilize=stabilize, outcome_model=None)
+            rows[label] = _row(replace(analysis, options=options), prob)
     return rows
 
 
@@ -142,6 +148,7 @@ def _assumptions(setup: Setup, x: Any, y: Any) -> dict[str, tuple[str, str]]:
         "Case I": f"Selection is on {y} alone",
         "Case II": f"Selection is on {x} alone",
         "Case V": "Selection is on one variable",
+        LINEAR: "Selection is on the controls, lines are straight and noise is constant",
     } | dict.fromkeys((*_WEIGHTED, DEFAULT), "Selection is on the controls")
     graph = setup.graph
     if graph is None or not {x, y} <= graph.measured:

@@ -42,6 +42,18 @@ class Fitted:
     def lacks_overlap(self) -> bool:
         return any(overlap.regions for overlap in self.overlap)
 
+    def require_overlap(self, target: str) -> None:
+        """Refuse on behalf of an estimator that needs weights."""
+        for stage, overlap in zip(self.stages, self.overlap, strict=True):
+            if overlap.regions and target == "overlap":
+                raise OverlapError(
+                    "target='overlap' can set people aside at the first hurdle alone, and some had "
+                    f"no real chance at {stage.problem.name!r}: {' '.join(overlap.regions)} Remove "
+                    "such people from the whole pool yourself, or extrapolate with "
+                    "estimator='linear' or 'model'."
+                )
+            overlap.require()
+
     def chain(self, stabilize: str | None) -> Chain:
         return self._chains.setdefault(stabilize, Chain(self.stages, stabilize))
 
@@ -68,7 +80,7 @@ class Fitted:
 
 @one_blas_thread()
 def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitted:
-    """Fit each stage's weights; a lack of overlap is an error unless an option provides for it."""
+    """Fit each stage's weights, for any estimator; a stage that lacks overlap gets none."""
     stages, overlaps, missed, notes = [], [], [], []
     for level in range(table.last):
         problem, preparation = _stage_problem(table, level, controls[level], options.seed)
@@ -80,19 +92,11 @@ def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitte
                 f"{int(np.sum(~overlap.supported)):,} rows were set aside. "
             )
             return replace(fitted, notes=(note + " ".join(overlap.regions), *fitted.notes))
-        if overlap.regions and options.target == "overlap" and not options.extrapolates:
-            raise OverlapError(
-                f"target='overlap' can set people aside at the first hurdle alone, and some had no "
-                f"real chance at {problem.name!r}: {' '.join(overlap.regions)} Remove such people "
-                "from the whole pool yourself, or extrapolate with estimator='linear' or 'model'."
-            )
         index = () if weights is None else weights.index
         missed.append(uncarried(problem, weights, overlap))
-        if overlap.regions and options.extrapolates:
+        if overlap.regions:
             weights = Unweighted().weigh(problem)
             notes.append(f"No selected row is like these people: {' '.join(overlap.regions)}")
-        else:
-            overlap.require()
         assert weights is not None
         earlier = as_names(
             n for names in controls[:level] for n in names if n not in controls[level]

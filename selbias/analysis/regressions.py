@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,6 @@ from selbias.estimands import regression as estimands
 from selbias.inference.moments import Draws
 from selbias.inference.population import Population
 from selbias.results.result import Result
-
-if TYPE_CHECKING:
-    from selbias.graph import SelectionGraph
 
 FAMILIES = {
     "gaussian": (estimands.linear_regression, "Regression", "R²"),
@@ -66,7 +63,7 @@ def regress(
         estimand,
         labels,
         points=[*predictors, outcome] if straight else (),
-        notes=notes if survivors is None else [_survival_note(all(kept))],
+        notes=notes,
     )
 
 
@@ -96,38 +93,3 @@ def _for_mixed_terms(
         )
     options = replace(analysis.options, estimator="weights", outcome_model=None)
     return replace(analysis, options=options), [f"Weights alone were used, since {cause}."]
-
-
-def surviving_columns(
-    graph: "SelectionGraph",
-    stages: Sequence[Any],
-    regression: Regression,
-    family: str,
-    by: Sequence[Any],
-) -> tuple[Any, ...]:
-    """Return the columns whose terms selection leaves unbiased; the outcome's is the intercept."""
-    x, y = regression.predictors, regression.outcomes
-    nodes = [*graph.stages, *(stage for stage in stages if stage in graph.dag)]
-    if not set(x) & set(y) and graph.separated(nodes, y, given=[*x, *by]):
-        return (*x, *y)
-    # An odds ratio is safe from selection on the outcome itself, not on what it was cut from.
-    if family != "binomial" or y != (str(regression.formula.lhs),) or not regression.has_intercept:
-        return ()
-    return tuple(
-        one
-        for one in x
-        if graph.separated(nodes, one, given=[*y, *by, *(n for n in x if n != one)])
-    )
-
-
-def _survival_note(whole: bool) -> str:
-    reason = (
-        "selection is independent of the outcome given the predictors"
-        if whole
-        else "odds ratios survive selection on the outcome; terms that do not, such as the "
-        "intercept, are left out"
-    )
-    return (
-        f"The graph offers no controls to weight on, but this regression needs none: {reason}. "
-        "That holds only if the formula has the right shape. R² does not survive, and is left out."
-    )

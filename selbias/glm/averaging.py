@@ -56,7 +56,7 @@ def average(
     chances = np.maximum(np.exp(evidence) - np.exp(-_NEGLIGIBLE), 0)
     chances /= chances.sum()
     means, covariance = np.zeros((len(fits), len(score))), np.zeros_like(information)
-    for model in np.flatnonzero(chances):
+    for model in np.flatnonzero(chances).tolist():
         used, root = fits[model]
         means[model, used] = root.T @ (root @ score[used])
         covariance[np.ix_(used, used)] += chances[model] * (root.T @ root)

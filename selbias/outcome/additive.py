@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +92,7 @@ def predict_additive(
     everyone = mean_design(task, straight=straight)
     design = everyone.take(task.passed)
     linear = sum(kind == "linear" for kind in design.kinds)
-    priors = {
+    priors: dict[str, Any] = {
         "scales": {k: unit * s for k, s in (_LEARNED | _PILOT | _UNSHRUNK).items()},
         # Slopes shrunk towards zero would pull r down where selection has made them collinear.
         "floors": {

@@ -235,7 +235,7 @@ class _Search:
         def shown(value: float) -> str:
             original = self.problem.frame.get(column.name)
             if original is not None and original.dtype.kind in "mM":
-                return str(original.iloc[int(np.argmax(column.values == value))])
+                return str(original.iloc[int(np.argmax(column.values == value))])[:10]
             return _number(value, column)
 
         if low == -np.inf:
@@ -304,7 +304,7 @@ def _excess(column: Column, rows: np.ndarray) -> np.ndarray:
 
 
 def _number(value: float, column: Column) -> str:
-    """Write a value to about a thousandth of its column's spread."""
-    decimals = max(0, 3 - int(np.floor(np.log10(column.values.std()))))
-    text = f"{value:,.{decimals}f}"
-    return text.rstrip("0").rstrip(".") if decimals else text
+    """Round to between a tenth and a hundredth of the column's SD, so as to quote nobody's value."""
+    decimals = 1 - int(np.floor(np.log10(column.values.std())))
+    text = f"{round(value, decimals) + 0.0:,.{max(decimals, 0)}f}"
+    return text.rstrip("0").rstrip(".") if decimals > 0 else text

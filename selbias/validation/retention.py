@@ -128,7 +128,7 @@ class _Retention:
         codes = chain.descend(groups.codes, groups.level, chain.last)
         pseudo = np.empty((len(codes), len(self.grid) + 1))
         for group in range(groups.count):
-            pseudo[codes == group] = self._pseudo(chain.loosened.shares[-1], codes == group)
+            pseudo[codes == group] = self._pseudo(chain.shares[-1], codes == group)
         # Where nobody has left yet, or nobody is left, there is nothing to model.
         varies = np.ptp(pseudo, axis=0) > 1e-9
         if not varies.any():
@@ -147,7 +147,7 @@ class _Retention:
 
         Without `codes`, every curve rests on all of the selected.
         """
-        shares, curves = population.chain.loosened.shares[-1], curves.copy()
+        shares, curves = population.chain.shares[-1], curves.copy()
         rng = own_stream(self.analysis, "retention")
         for group in range(curves.shape[1]):
             own = np.full(len(shares), True) if codes is None else codes == group
@@ -167,7 +167,7 @@ class _Retention:
         score = chain.values(self.scores.x, chain.last)
         if self.modelled and population is not self.analysis.observed:
             return self.model.concordance()
-        pseudo = concordance(self.time, self.event, chain.loosened.shares[-1], score)
+        pseudo = concordance(self.time, self.event, chain.shares[-1], score)
         drawn = means(population, [Variable("(concordance)", pseudo, chain.last)])
         return drawn.quantities["mean"][:, 0, 0].clip(0, 1)
 
