@@ -48,8 +48,8 @@ def compare(
     except SelbiasError as error:
         rows = {label: {"cause": error.public} for label in (*_WEIGHTED, DEFAULT)}
     try:
-        linear = replace(setup.options, estimator="linear", outcome_model=None)
-        rows[LINEAR] = _row(replace(setup, options=linear).analysis([x], [y]), prob)
+        linear = setup.with_options(estimator="linear", outcome_model=None)
+        rows[LINEAR] = _row(linear.analysis([x], [y]), prob)
     except SelbiasError as error:
         rows[LINEAR] = {"cause": error.public}
     rows["Uncorrected"] = _numbers(observed, prob)
@@ -83,7 +83,9 @@ def _weighted_rows(analysis: Analysis, prob: float) -> dict[str, Row]:
             cause = "Part of the population had no real chance of selection, so it has no weights."
             rows[label] = {"cause": cause}
         else:
-            options = replace(analysis.options, estimator="weights", stabilize=stabilize, outcome_model=None)
+            options = replace(
+                analysis.options, estimator="weights", stabilize=stabilize, outcome_model=None
+            )
             rows[label] = _row(replace(analysis, options=options), prob)
     return rows
 

@@ -122,7 +122,7 @@ def _stage_problem(
         selected=table.passed[rows] > level,
         design_weights=design_weights / design_weights.mean() if level else design_weights,
         nested=table.nested,
-        margins=table.margins and {name: table.margins[name] for name in controls},
+        margins=table.margins_of(controls),
         frame=table.frame.iloc[rows],
         cluster=None if table.cluster is None else table.cluster[rows],
         name=table.stages[level],

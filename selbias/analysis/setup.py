@@ -120,16 +120,14 @@ class Setup:
         analysis = Setup(self.table, None, None, options).analysis(x, y, by)
         return replace(analysis, identification=Identification(((),) * self.table.last, verdict))
 
-    def weights(self, x: Sequence[Any], y: Sequence[Any]) -> pd.Series:
+    def weighted(self, x: Sequence[Any], y: Sequence[Any]) -> Fitted:
+        """Return the stages whose weights recover these columns, or the graph's own."""
         if self.graph is not None and not (x or y):
             x, y = self._default_targets(self.graph)
         x, y = (x, y) if y else (x[:-1], x[-1:])
         fitted = self._fitted(identify(self.table, self.graph, self.controls, x, y).controls)
-        for overlap in fitted.overlap:
-            overlap.require()
-        shares = fitted.weights_chain(self.options.stabilize).shares[-1]
-        index = fitted.table.frame.index[fitted.table.selected]
-        return pd.Series(shares / shares.mean(), index, name="weight")
+        fitted.require_overlap(self.options.target)
+        return fitted
 
     def _fitted(self, controls: StageControls) -> Fitted:
         if controls not in self._fits:

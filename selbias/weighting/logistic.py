@@ -12,7 +12,14 @@ from selbias.weighting.base import Problem, Weights, ratio_from_logit
 from selbias.weighting.jackknife import laplace_influence
 
 # Typical size, in log odds per standard deviation, of each kind of term.
-SCALES = {"linear": 1.0, "levels": 0.5, "smooth": 0.08, "pair": 0.04, "level pair": 0.04, "values": 0.1}
+SCALES = {
+    "linear": 1.0,
+    "levels": 0.5,
+    "smooth": 0.08,
+    "pair": 0.04,
+    "level pair": 0.04,
+    "values": 0.1,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
