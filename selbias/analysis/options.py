@@ -37,7 +37,7 @@ class Options:
     def __post_init__(self) -> None:
         if resolve_outcome_model(self.outcome_model) and self.estimator in ("weights", "linear"):
             raise DataError(
-                f"estimator={self.estimator!r} has no use for outcome_model=. Leave out one of them."
+                f"estimator={self.estimator!r} has no use for outcome_model=. Leave out either."
             )
         require_choice("stabilize", self.stabilize, [*STABILIZERS], optional=True)
         require_choice("estimator", self.estimator, ESTIMATORS, optional=True)

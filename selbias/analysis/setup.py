@@ -67,9 +67,10 @@ class Setup:
                     "Say what selection depended on: give graph=, controls= or propensity="
                     + ("." if table.nested else ", and a population that shares those columns.")
                 )
-        return cls(
-            table, graph, None if controls is None else stage_controls(table, controls), options
-        )
+        named = None if controls is None else stage_controls(table, controls)
+        anchors = named[0] if named is not None else graph.measured if graph is not None else ()
+        anchors = tuple(name for name in anchors if name in table.frame)
+        return cls(replace(table, anchors=anchors), graph, named, options)
 
     def __getstate__(self) -> dict[str, Any]:
         # Fits hold closures, and are made again on demand.

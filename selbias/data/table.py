@@ -63,6 +63,8 @@ class Table:
         The population's shares, means and SDs by column.
     correlations : mapping
         The population's correlations, by pair of columns that have margins.
+    anchors : tuple
+        The columns that selection may depend on, which put the rows in order for the draws.
     notes : tuple of str
     """
 
@@ -82,6 +84,7 @@ class Table:
     unshared: frozenset[Any] = frozenset()
     margins: Mapping[str, Any] | None = None
     correlations: Mapping[tuple[Any, Any], float] = field(default_factory=dict)
+    anchors: tuple[Any, ...] = ()
     notes: tuple[str, ...] = ()
     _columns: dict[Any, Column] = field(default_factory=dict, init=False)
     _measured: dict[tuple[Any, bool], int] = field(default_factory=dict, init=False)

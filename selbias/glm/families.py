@@ -69,7 +69,7 @@ POISSON = Family(
 
 
 def log_link(poisson: float) -> Family:
-    """Return the family whose variance is a share `poisson` of the mean, and the rest its square."""
+    """Return the family whose variance is `poisson` times the mean, and the rest its square."""
     if poisson in (0, 1):
         return POISSON if poisson else GAMMA
 

@@ -1,9 +1,9 @@
 """The probability that an outcome model is wrong in a way that weights would put right.
 
 Weighted residuals estimate the model's bias δ in the outcome's mean, its covariance with each focus
-variable and its variance, with sampling covariance V. The prior on δ is a spike at zero and a normal
-slab (Mitchell and Beauchamp, "Bayesian variable selection in linear regression"). Any fixed bias is
-found as the sample grows, so the estimator remains doubly robust.
+variable and its variance, with sampling covariance V. The prior on δ is a spike at zero and a
+normal slab (Mitchell and Beauchamp, "Bayesian variable selection in linear regression"). Any fixed
+bias is found as the sample grows, so the estimator remains doubly robust.
 """
 
 import numpy as np

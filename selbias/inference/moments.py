@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import ndtr, ndtri, stdtrit
 
 from selbias.data.variables import Variable
 from selbias.errors import DataError
@@ -171,7 +172,7 @@ class Moments(ABC):
         slopes /= np.sqrt(np.maximum(np.einsum("ct,ct->t", slopes, covariance @ slopes), 1e-300))
         skewness, freedom = _shape(units, slopes[:size], n_groups)
         changes *= noise.student(freedom[group], count)
-        changes = _skewed(changes, covariance, slopes, skewness)
+        changes = _shaped(changes, covariance, slopes, skewness, freedom)
         pull = pulls @ slopes[:-1]
         strongest = np.take_along_axis(pull, np.abs(pull).argmax(axis=1)[:, None], axis=1)[:, 0]
         return Draws(evaluate(np.vstack([np.zeros(len(group)), changes])), strongest)
@@ -261,20 +262,33 @@ def _shape(units: Units, slopes: np.ndarray, n_groups: int) -> tuple[np.ndarray,
     return third, 1 / inverse
 
 
-def _skewed(
-    changes: np.ndarray, covariance: np.ndarray, slopes: np.ndarray, skewness: np.ndarray
+def _shaped(
+    changes: np.ndarray,
+    covariance: np.ndarray,
+    slopes: np.ndarray,
+    skewness: np.ndarray,
+    freedom: np.ndarray,
 ) -> np.ndarray:
-    """Give each term the skew that makes its interval right to second order.
+    """Move each term's draws, in their order, onto the quantiles of a skewed Student's t.
 
-    Rare heavy rows pull one way. A sample that has few of them errs the other way and understates
-    its own spread, so the truth has a long tail on their side. By Hall's expansion, z becomes
-    z + skewness (2z² + 1) / 6.
+    That rids intervals of nearly all Monte Carlo error, and makes them right to second order. Rare
+    heavy rows pull one way. A sample that has few of them errs the other way and understates its
+    own spread, so the truth has a long tail on their side. By Hall's expansion, t becomes
+    t + skewness (2t² + 1) / 6.
     """
-    bend = 2 / 3 * skewness * (standard := changes @ slopes)
-    # This equals skewness z² / 3 for small z, and keeps the draws in order for any z.
-    shift = standard * bend / (1 + np.hypot(1, bend)) + skewness / 6
+    standard = changes @ slopes
+    grid, scores = np.linspace(0, 5, 41), ndtri((np.arange(len(changes)) + 0.5) / len(changes))
+    stretch = stdtrit(freedom[:, None], ndtr(grid[1:])) / grid[1:]
+    table = np.array([scores * np.interp(np.abs(scores), grid[1:], row) for row in stretch])
+    wanted = np.empty_like(standard)
+    quantiles = np.repeat(table.T, standard.shape[1] // len(table), axis=1)
+    np.put_along_axis(wanted, np.argsort(standard, axis=0), quantiles, axis=0)
+    bend = 2 / 3 * skewness * wanted
+    # This equals skewness t² / 3 for small t, and keeps the draws in order for any t.
+    wanted += wanted * bend / (1 + np.hypot(1, bend)) + skewness / 6
     along = covariance @ slopes
-    return changes + shift @ np.linalg.pinv(slopes.T @ along, 1e-4, hermitian=True) @ along.T
+    inverse = np.linalg.pinv(slopes.T @ along, 1e-2, hermitian=True)
+    return changes + (wanted - standard) @ inverse @ along.T
 
 
 def _refuse_too_large(rows: int, products: int) -> None:

@@ -18,6 +18,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import gammaincinv
 
+from selbias.data.frames import Column
 from selbias.data.table import Table
 from selbias.glm.normal import symmetric_root
 from selbias.outcome.base import Loadings
@@ -83,30 +84,39 @@ class Noise:
 
     @cached_property
     def _identity(self) -> tuple[np.ndarray, int]:
+        """Order the rows by their controls and, only where those tie, by all else."""
         table = self.table
         key = np.pi * table.passed
-        for name, series in table.frame.items():
-            if name not in table.stages:
-                key = key + _standard(series)
+        for name in table.anchors:
+            if not table.measured_from(name):
+                key = key + _standard(table.column(name))
+        if len(np.unique(key.round(9))) < min(len(key), 0.999 * len(key) + 1):
+            for name, series in table.frame.items():
+                if name not in table.stages:
+                    key = key + 1e-3 * _standard(_raw_column(series))
         ranks = np.empty(len(key), dtype=np.int32)
-        ranks[np.argsort(key.round(9), kind="stable")] = np.arange(len(key))
+        ranks[np.argsort(key.round(11), kind="stable")] = np.arange(len(key))
         shape = f"{len(key)} {np.cos(key).mean():.7f} {np.sin(3 * key).mean():.7f}"
         return ranks, zlib.crc32(shape.encode())
 
 
-def _standard(series: pd.Series) -> np.ndarray:
-    """Return z-scores of numbers, or of how common each label is."""
+def _raw_column(series: pd.Series) -> Column:
     if series.dtype.kind in "iuf":
-        values = series.to_numpy(float, na_value=np.nan)
-    else:
-        codes = pd.factorize(series.astype(str) if series.dtype == object else series)[0] + 1
-        values = np.bincount(codes)[codes].astype(float)
+        return Column("", series.to_numpy(float, na_value=np.nan))
+    return Column("", pd.factorize(series.astype(str))[0], levels=())
+
+
+def _standard(column: Column) -> np.ndarray:
+    """Return z-scores of numbers or of how common each label is, with the long tail upwards."""
+    values = column.values
+    if column.levels is not None:
+        values = np.bincount(values + 1)[values + 1].astype(float)
     known = np.isfinite(values)
     present = values[known] / (np.abs(values[known]).max(initial=0) or 1)
     standard = np.zeros(len(values))
     if len(present) and np.ptp(present):
         standard[known] = (present - present.mean()) / present.std()
-    return standard
+    return standard if standard @ standard**2 >= 0 else -standard
 
 
 @lru_cache(maxsize=2)

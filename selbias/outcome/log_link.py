@@ -1,4 +1,4 @@
-"""The model of a count or a positive amount: effects multiply, and the noise grows with the mean."""
+"""The model of a count or a positive amount: effects multiply, and noise grows with the mean."""
 
 from dataclasses import dataclass
 from typing import ClassVar

@@ -304,7 +304,7 @@ def _excess(column: Column, rows: np.ndarray) -> np.ndarray:
 
 
 def _number(value: float, column: Column) -> str:
-    """Round to between a tenth and a hundredth of the column's SD, so as to quote nobody's value."""
+    """Round to between a tenth and a hundredth of the column's SD, which quotes nobody's value."""
     decimals = 1 - int(np.floor(np.log10(column.values.std())))
     text = f"{round(value, decimals) + 0.0:,.{max(decimals, 0)}f}"
     return text.rstrip("0").rstrip(".") if decimals > 0 else text

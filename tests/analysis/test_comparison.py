@@ -33,6 +33,9 @@ def test_every_row_agrees_with_its_formula():
         "Case II": r / np.sqrt(u**2 + r**2 * (1 - u**2)),
         "Case V": r * u * v + np.sqrt((1 - u**2) * (1 - v**2)),
     }
+    expected["linear"] = (
+        study(data, propensity="p", estimator="linear").correlation("x", "y").estimate
+    )
     raw = data["s"].mean() / hires["p"]
     capped = raw.clip(upper=np.sqrt(len(raw)) * raw.mean())
     for name, w in zip(
@@ -69,11 +72,11 @@ def test_a_reversed_outcome_reverses_the_classical_rows():
 @pytest.mark.parametrize(
     ("edges", "supported"),
     [
-        (["x -> y", "x -> s"], {"Case II", "Case V", *WEIGHTED, "Default"}),
+        (["x -> y", "x -> s"], {"Case II", "Case V", *WEIGHTED, "linear", "Default"}),
         (["x -> y", "y -> s"], {"Case I", "Case V"}),
         (["u -> x", "u -> y", "u -> s"], {"Case V"}),
-        (["x -> y", "z -> y", "x -> s", "z -> s"], {*WEIGHTED, "Default"}),
-        (["x -> y", "z -> s"], {"Uncorrected", *CASES, *WEIGHTED, "Default"}),
+        (["x -> y", "z -> y", "x -> s", "z -> s"], {*WEIGHTED, "linear", "Default"}),
+        (["x -> y", "z -> s"], {"Uncorrected", *CASES, *WEIGHTED, "linear", "Default"}),
     ],
 )
 def test_the_graph_judges_each_assumption(edges, supported):
@@ -90,6 +93,7 @@ def test_the_graph_judges_each_assumption(edges, supported):
 def test_a_hard_cutoff_defeats_the_weights_alone(estimator):
     table = study(pool(cutoff=0), controls="x", estimator=estimator).compare("x", "y")
     assert table.loc["Case II", "lower"] < 0.5 < table.loc["Case II", "upper"]
+    assert table.loc["linear", "estimate"] == pytest.approx(table.loc["Case II", "estimate"], 0.01)
     assert table.loc[WEIGHTED, "estimate"].isna().all()
     assert table.loc[WEIGHTED, "cause"].str.contains("no real chance").all()
     assert np.isnan(table.loc["Default", "estimate"]) == (estimator is None)

@@ -168,18 +168,20 @@ def test_the_ways_past_a_cut_off():
 
 
 def test_a_second_estimand_reuses_the_selection_model():
+    calls = []
+
     class Counting:
-        name, calls = "counting", 0
+        name = "counting"
 
         def weigh(self, problem):
-            self.calls += 1
+            calls.append(problem.name)
             return Logistic().weigh(problem)
 
-    counted = study(hide(FULL[:1000]), weighting=(method := Counting()))
+    counted = study(hide(FULL[:1000]), weighting=Counting())
     counted.correlation("score", "performance")
     counted.regression("performance ~ score + site")
     weights = counted.weights()
-    assert method.calls == 1
+    assert calls == ["hired"]
     assert weights.mean() == pytest.approx(1)
     assert weights.index.equals(FULL[:1000].query("hired").index)
 

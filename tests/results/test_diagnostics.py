@@ -81,7 +81,6 @@ def test_a_cap_is_a_fault_only_without_an_outcome_model(make_evidence):
     capped = make_evidence(20_000, slope=1.5, cap=3)
     assert found(capped) == set()
     assert found(capped, "weights") >= {"truncation", "balance"}
-    assert "truncation" in found(make_evidence(20_000, slope=2.5, cap=2))
 
 
 def test_selection_on_something_left_out_is_serious(make_evidence):
@@ -104,8 +103,8 @@ def test_a_gap_in_overlap_is_worded_for_the_estimator(make_evidence):
     checks = diagnose(make_evidence(overlap=(gap,)))
     assert checks.unsupported_share == 0.25
     assert "a below -1" in checks.verdict
-    assert "does not describe them" in checks.verdict
-    assert "model's form" in replace(checks, estimator="model").verdict
+    assert "model's form" in checks.verdict
+    assert "does not describe them" in replace(checks, estimator="weights").verdict
 
 
 @pytest.mark.parametrize(

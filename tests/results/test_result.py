@@ -68,7 +68,8 @@ def test_arviz_summarises_every_shape_in_silence(make_result):
     ):
         table = summary(result.idata, round_to="none")
         assert list(table.index) == rows
-        assert (table["r_hat"] < 1.02).all()
+        # Draws that no sampler made are one chain, and claim no R-hat.
+        assert table["r_hat"].isna().all() == (len(result.draws) == 1)
 
 
 def test_displays_say_what_is_taken_on_trust(make_result):

@@ -81,8 +81,8 @@ def test_a_samplers_trace_comes_back(make_result, path):
     checks = Diagnostics(sampler=SamplerHealth(r_hat=np.inf, ess=0.0, divergences=2))
     make_result(trace=trace, diagnostics=checks, parts={"p": make_result(trace=trace)}).save(path)
     loaded = load_result(path)
-    assert loaded.idata.equals(trace)
-    assert loaded.p.idata.equals(trace)
+    assert loaded.trace.equals(trace)
+    assert loaded.p.trace.equals(trace)
     assert loaded.diagnostics.sampler == checks.sampler
 
 
@@ -156,10 +156,10 @@ def test_a_trace_keeps_its_data_only_if_asked(make_result, path):
     )
     result = make_result(trace=trace, parts={"p": make_result(trace=trace.copy())})
     result.save(path)
-    for kept in (load_result(path).idata, load_result(path).p.idata):
+    for kept in (load_result(path).trace, load_result(path).p.trace):
         assert kept.equals(xr.DataTree.from_dict({"posterior": xr.Dataset({"r": draws})}))
     save_result(result, path, rows=True)
-    assert load_result(path).idata.equals(trace)
+    assert load_result(path).trace.equals(trace)
 
 
 @pytest.mark.parametrize("name", EXPECTED)
