@@ -10,6 +10,8 @@ from selbias.data.table import MOST_ROWS
 from selbias.errors import DataError
 from selbias.graph import SelectionGraph, load_graph
 
+__all__ = ["Example", "hiring_example"]
+
 # Each measure's correlation with ability, which is all that they share.
 _LOADINGS = {"score": 0.75, "interview": 0.8, "performance": 0.8}
 
@@ -27,6 +29,13 @@ class Example:
         The DAG that generated the data.
     true_r : float
         The correlation of score and performance in the population that the pool was drawn from.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> example = sb.examples.hiring_example()
+    >>> round(float(example.data["score"].corr(example.data["performance"])), 2), example.true_r
+    (0.53, 0.6)
     """
 
     data: pd.DataFrame
@@ -43,6 +52,21 @@ def hiring_example(*, n: int = 5_000, seed: int | None = 0) -> Example:
         The number of applicants.
     seed : int or None
         The same seed gives the same pool.
+
+    Returns
+    -------
+    Example
+
+    Raises
+    ------
+    DataError
+        If `n` or `seed` is not a whole number in range.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> list(sb.examples.hiring_example(n=100).data)
+    ['site', 'score', 'interview', 'hired', 'performance']
     """
     if not isinstance(n, Integral) or not 1 <= n <= MOST_ROWS:
         raise DataError(f"n must be a whole number from 1 to {MOST_ROWS:,}; got {n!r}.")

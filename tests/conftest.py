@@ -2,12 +2,10 @@ import json
 import os
 from pathlib import Path
 
-import matplotlib
 import pandas as pd
 import pytest
 from hypothesis import settings
 
-matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
@@ -39,11 +37,3 @@ def reference():
 def dataset():
     """Load a real data set by name."""
     return lambda name: pd.read_csv(_shared(f"data/{name}.csv"))
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    import matplotlib.pyplot as plt
-
-    plt.close("all")

@@ -38,6 +38,13 @@ class Correction:
         statistics barely fit the case's assumption.
     u_x, u_y : float or numpy.ndarray
         The SD ratios, as given or as the case implies them.
+
+    Examples
+    --------
+    >>> from selbias.classical import correct
+    >>> correction = correct("ii", 0.3, u_x=0.6, n=200)
+    >>> correction.admissible, round(correction.estimate, 3)
+    (True, 0.464)
     """
 
     label: str

@@ -26,6 +26,13 @@ class MatrixCorrection:
         None unless means were given.
     lower, upper : numpy.ndarray or pandas.DataFrame or None
         The interval of each correlation; None unless `n` was given.
+
+    Examples
+    --------
+    >>> from selbias.classical import pearson_lawley
+    >>> pearson_lawley([[1, 0.5], [0.5, 1]], [[4]], selectors=[0]).covariance
+    array([[4.  , 2.  ],
+           [2.  , 1.75]])
     """
 
     covariance: Any

@@ -39,6 +39,30 @@ class Classifier:
         one-hot categories, unless it has a ``ColumnTransformer`` or an encoder of its own: then it
         gets a DataFrame of the controls in their own names and units.
     folds : int
+        The number of parts that the rows are split into, each scored by a fit to the others.
+
+    Raises
+    ------
+    DataError
+        If the estimator gives no scores. From an estimate, if it cannot be fitted, or there are
+        design weights and it takes none.
+
+    References
+    ----------
+    Chernozhukov et al., "Double/debiased machine learning for treatment and structural
+    parameters", for cross-fitting.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> method = sb.weighting.Classifier(GaussianNB())
+    >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"], weighting=method)
+    >>> weights = study.weights()
+    >>> hires = pool["score"][weights.index]
+    >>> round(hires.mean()), round((weights * hires).mean()), round(pool["score"].mean())
+    (111, 100, 99)
     """
 
     estimator: Any

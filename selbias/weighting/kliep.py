@@ -26,6 +26,26 @@ class KLIEP:
         As for `KMM`. By default both are chosen by approximate leave-one-out likelihood.
     rank : int
         The most kernel centres.
+
+    Raises
+    ------
+    DataError
+        If an option is out of range. From an estimate, if the population has margins and no rows.
+
+    References
+    ----------
+    Tsuboi et al., "Direct density ratio estimation for large-scale covariate shift adaptation".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> method = sb.weighting.KLIEP()
+    >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"], weighting=method)
+    >>> weights = study.weights()
+    >>> hires = pool["score"][weights.index]
+    >>> round(hires.mean()), round((weights * hires).mean()), round(pool["score"].mean())
+    (111, 102, 99)
     """
 
     bandwidth: float | None = None

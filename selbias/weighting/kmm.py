@@ -42,6 +42,27 @@ class KMM:
     standardize : bool
         Whether numeric controls are turned into normal scores, and stretched along the direction of
         selection. If not, the kernel sees them in their own units.
+
+    Raises
+    ------
+    DataError
+        If an option is out of range. From an estimate, if the population has margins and no rows.
+
+    References
+    ----------
+    Huang, Smola, Gretton, Borgwardt and Schölkopf, "Correcting sample selection bias by unlabeled
+    data".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> method = sb.weighting.KMM(B=20)
+    >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"], weighting=method)
+    >>> weights = study.weights()
+    >>> hires = pool["score"][weights.index]
+    >>> round(hires.mean()), round((weights * hires).mean()), round(pool["score"].mean())
+    (111, 100, 99)
     """
 
     B: float = 1000.0

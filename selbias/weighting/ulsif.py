@@ -32,6 +32,28 @@ class ULSIF:
         As for `KMM`. By default both are chosen by closed-form leave-one-out error.
     rank : int
         The most kernel centres.
+
+    Raises
+    ------
+    DataError
+        If an option is out of range. From an estimate, if the population has margins and no rows.
+
+    References
+    ----------
+    Kanamori, Hido and Sugiyama, "A least-squares approach to direct importance estimation".
+
+    Yamada et al., "Relative density-ratio estimation for robust distribution comparison".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> method = sb.weighting.ULSIF()
+    >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"], weighting=method)
+    >>> weights = study.weights()
+    >>> hires = pool["score"][weights.index]
+    >>> round(hires.mean()), round((weights * hires).mean()), round(pool["score"].mean())
+    (111, 101, 99)
     """
 
     alpha: float = 0.0
@@ -48,7 +70,7 @@ class ULSIF:
     def weigh(self, problem: Problem) -> Weights:
         space = Space.of(problem, self.name)
         bandwidth, ridge = space.tune(
-            self.held_out_losses, bandwidth=self.bandwidth, ridge=self.ridge, rank=self.rank
+            self._held_out_losses, bandwidth=self.bandwidth, ridge=self.ridge, rank=self.rank
         )
         sides = space.sides(bandwidth, self.rank)
         rows, mass = sides.rows, sides.sample[sides.rows]
@@ -75,7 +97,7 @@ class ULSIF:
             notes.append(f"Relative weights (alpha={self.alpha:g}) correct only part of the bias.")
         return Weights(ratio=ratio, influence=influence, notes=tuple(notes))
 
-    def held_out_losses(
+    def _held_out_losses(
         self, space: Space, sides: Sides, ridges: tuple[float, ...]
     ) -> Iterator[np.ndarray]:
         """Yield for each ridge each row's squared-error loss, under the fit without it."""

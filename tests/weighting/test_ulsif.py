@@ -33,7 +33,7 @@ def test_closed_form_leave_one_out_equals_refitting(alpha, nested):
     held_out = np.array([max(fit(np.arange(45) != row)[row], 0) for row in range(45)])
     ceiling = np.minimum(held_out, fit(np.ones(45)))[:20].max()
     expected = mixture * held_out**2 / 2 - sides.population * np.minimum(held_out, ceiling)
-    losses = next(ULSIF(alpha=alpha).held_out_losses(space, sides, (0.5,)))
+    losses = next(ULSIF(alpha=alpha)._held_out_losses(space, sides, (0.5,)))
     assert losses == pytest.approx(expected)
 
 
