@@ -5,23 +5,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from selbias import style
+from selbias.results.plots.estimate import Plottable
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from selbias.results.result import Result
-
 
 def curves(
-    result: "Result", ax: "Axes | None", *, prob: float = 0.95, bands: bool = True
+    result: Plottable, ax: "Axes | None", *, prob: float = 0.95, bands: bool = True
 ) -> "Axes":
     """Draw each band's corrected curve, or else everyone's beside that of the selected."""
     from matplotlib import colormaps
 
-    ax, overall = style.axes(ax), result.curve.summary(prob)
+    ax, overall = style.axes(ax), result.parts["curve"].summary(prob)
     if bands and "band_curves" in result.parts:
-        table = result.band_curves.summary(prob)
+        table = result.parts["band_curves"].summary(prob)
         names = table.index.unique(0)
         colours = colormaps["viridis"](np.linspace(0, 0.8, len(names)))
         for name, colour in zip(names[::-1], colours[::-1], strict=True):

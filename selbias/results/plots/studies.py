@@ -6,17 +6,15 @@ import numpy as np
 
 from selbias import style
 from selbias.results import wording
-from selbias.results.plots.estimate import finish, label_rows
+from selbias.results.plots.estimate import Plottable, finish, label_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from selbias.results.result import Result
-
 _MOST_LABELLED = 60
 
 
-def forest(result: "Result", ax: "Axes | None", *, sort: bool = True) -> "Axes":
+def forest(result: Plottable, ax: "Axes | None", *, sort: bool = True) -> "Axes":
     """Draw each study as reported and as shrunken, then the mean and a new study's prediction."""
     trace, table = result.trace, result.parts["studies"].summary()
     reported = trace["observed_data"]["reported"].to_numpy()
