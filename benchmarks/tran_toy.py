@@ -51,7 +51,7 @@ def draw(curves, path):
     figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.4), layout="constrained")
     sample, reference, lines = trial(200, np.random.default_rng(0))
     style.axes(left).scatter(reference["x"], reference["y"], 8, "0.8", label="population")
-    left.scatter(sample["x"], sample["y"], 10, style.INK, "x", lw=0.5, label="selected")
+    left.scatter(sample["x"], sample["y"], 10, style.INK, marker="x", lw=0.5, label="selected")
     left.plot([0, 1], [1, 0.5], color=style.INK, lw=2, label="truth")
     for name, (colour, dashes) in LOOKS.items():
         left.plot([0, 1], np.polyval(lines[name], [0, 1]), dashes, color=colour, label=name)
