@@ -8,7 +8,13 @@ import selbias as sb
 
 ERROR_SD = 0.6
 LOG_HAZARDS = {"test": -0.4, "interview": -0.3}
-OUTCOMES = ["y", "second", "rating", "good", "months", "quit"]
+DESIGNS = [
+    ("chance", "doubly_robust"),
+    ("top-down", "linear"),
+    ("top-down", "model"),
+    ("hurdles", "linear"),
+]
+OUTCOMES = ["y", "second", "rating", "good", "months", "quit", "boss"]
 
 
 def everyone(n, seed=0):
@@ -42,7 +48,7 @@ def everyone(n, seed=0):
 
 
 def hire(pool, design):
-    """By chance, top-down on the test, or top-down after a screen that decides who is interviewed."""
+    """By chance, top-down on the test, or top-down among those who were screened in."""
     pool = pool.assign(screened=True)
     if design == "chance":
         hired = pool["luck"] < expit(0.9 * pool["test"] + 0.6 * pool["interview"] - 0.8)
@@ -52,7 +58,7 @@ def hire(pool, design):
         screened = pool["test"].rank(pct=True) > 0.4
         pool = pool.assign(screened=screened, interview=pool["interview"].where(screened))
         hired = (pool["test"] + pool["interview"]).rank(pct=True) > 0.5
-    hidden = {name: pool[name].where(hired) for name in OUTCOMES}
+    hidden = {name: pool[name].where(hired) for name in OUTCOMES if name in pool}
     return pool.assign(hired=hired, **hidden).drop(columns=["true", "stay", "luck"])
 
 
