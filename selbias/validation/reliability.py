@@ -10,8 +10,6 @@ from scipy.special import fdtrc
 
 from selbias.analysis.options import as_names
 from selbias.analysis.setup import Setup
-from selbias.data.controls import refuse_missing_code
-from selbias.data.frames import read_numbers
 from selbias.data.table import FEWEST_SELECTED, Table
 from selbias.errors import DataError, listing
 from selbias.outcome.variance_components import RandomIntercepts
@@ -112,7 +110,7 @@ def ratings_averaged(table: Table, y: Any, result: Result) -> float:
 
 
 def _numbers(table: Table, names: Sequence[Any]) -> np.ndarray:
-    return np.column_stack([read_numbers(table.series(name, table.last)) for name in names])
+    return np.column_stack([table.numbers(name, table.last) for name in names])
 
 
 def _read_ratings(table: Table, names: Sequence[Any]) -> np.ndarray:
@@ -120,8 +118,6 @@ def _read_ratings(table: Table, names: Sequence[Any]) -> np.ndarray:
         raise DataError(
             f"Give 2 to {MOST_RATINGS} different columns of ratings; got {listing(names)}."
         )
-    for name in names:
-        refuse_missing_code(table.column(name, table.last))
     ratings = _numbers(table, names)
     seen = ~np.isnan(ratings)
     if (again := int(np.sum(seen.sum(axis=1) > 1))) < FEWEST_SELECTED:

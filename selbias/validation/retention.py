@@ -8,7 +8,7 @@ import pandas as pd
 
 from selbias.analysis.analysis import Analysis, Label
 from selbias.analysis.checks import numbers_between
-from selbias.data.frames import read_flag, read_numbers
+from selbias.data.frames import read_flag
 from selbias.data.table import FEWEST_SELECTED
 from selbias.data.variables import Variable
 from selbias.errors import DataError, listing
@@ -202,10 +202,8 @@ def _on_log_log_scale(drawn: np.ndarray) -> np.ndarray:
 
 def _read_spells(analysis: Analysis, time: Any, event: Any) -> tuple[np.ndarray, np.ndarray]:
     table = analysis.table
-    times, left = (
-        read_numbers(table.series(time, table.last)),
-        read_flag(table.series(event, table.last)),
-    )
+    times = table.numbers(time, table.last)
+    left = read_flag(table.series(event, table.last), table.reading(event).scores)
     if gaps := int(np.isnan(left).sum()):
         raise DataError(
             f"Column {event!r} is empty for {gaps:,} of the selected. It must say whether each one "
