@@ -98,6 +98,11 @@ class Analysis:
 
     @cached_property
     def population(self) -> Population:
+        """What the estimator sees, under any selection on the outcome that is being supposed."""
+        tilt = self.options.tilt
+        return self._population() if tilt is None else tilt.of(self, self._population())
+
+    def _population(self) -> Population:
         options = self.options
         common: dict[str, Any] = {
             "groups": self.groups,

@@ -28,6 +28,7 @@ class Options:
     outcome_model: Any = None
     rater: Any = None
     seen: Any = None
+    tilt: Any = None
 
     @property
     def extrapolates(self) -> bool:

@@ -1,8 +1,8 @@
-"""A correlation traced as selection is allowed to depend on the outcome beyond the controls."""
+"""Any estimate, traced as selection is allowed to depend on the outcome beyond the controls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,125 +10,114 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from selbias.analysis import questions
-from selbias.analysis.analysis import Analysis
-from selbias.analysis.checks import numbers_between, require_between, stage_number
+from selbias.analysis.checks import numbers_between, require_between
+from selbias.analysis.setup import Setup
+from selbias.analysis.supposition import Supposition
 from selbias.data.frames import Column
-from selbias.data.variables import read_variables
-from selbias.errors import DataError
-from selbias.estimands.second_moments import correlations, function_of_moments
+from selbias.errors import DataError, NotRecoverableError, listing
 from selbias.glm.families import BINOMIAL
 from selbias.inference.chain import Stage
-from selbias.inference.population import OutcomeModels
-from selbias.inference.tilted import Tilt
 from selbias.progress import progress
 from selbias.results.diagnostics import effective_size
+from selbias.results.result import Result
 from selbias.results.sensitivity import TOGETHER, Sensitivity
+from selbias.results.tipping import LADDER, Curve
 
-_LADDER = (1.0, 1.25, 1.5, 2.0, 3.0, 4.0, 6.0, 10.0)
-ODDS_RATIOS = (*(1 / step for step in _LADDER[5:0:-1]), *_LADDER[:6])
+ODDS_RATIOS = (*(1 / step for step in LADDER[5:0:-1]), *LADDER[:6])
 _MOST_ODDS_RATIO, _MOST_STRENGTHS = 100, 200
 # A tilt can only reweight the outcomes that were seen, so one that leaves few understates itself.
 _FEWEST_EFFECTIVE = 25
 
 
 def sensitivity(
-    analysis: Analysis, *, odds_ratios: Any, threshold: float, stage: Any, prob: float
+    setup: Setup,
+    ask: Callable[[Supposition], Result],
+    y: Any,
+    *,
+    odds_ratios: Any,
+    threshold: float | None,
+    stage: Any,
+    prob: float,
 ) -> Sensitivity:
-    """Return the correlation at each strength, with benchmarks and tipping points."""
+    """Return the estimate that `ask` makes under each strength of selection on the outcome."""
     require_between("prob", prob, 0, 1)
-    require_between("threshold", threshold, -1, 1)
-    strengths = numbers_between(
-        "odds_ratios",
-        ODDS_RATIOS if odds_ratios is None else odds_ratios,
-        1 / _MOST_ODDS_RATIO,
-        _MOST_ODDS_RATIO,
-        most=_MOST_STRENGTHS,
-    )
-    names = [*analysis.x, *analysis.y]
-    baseline = questions.correlation(analysis, names, (), "pearson", matrix=False)
-    last_unknown = max(analysis.levels[names[1]] - 1, 0)
-    k = last_unknown if stage is None else stage_number(analysis.table, stage)
-    tilt = _tilt(analysis, k)
-    variables = [*analysis.variables(analysis.x), tilt.y]
-    sd = float(np.sqrt(analysis.observed.moments([tilt.y]).covariance.item()))
-    fewest = min(_FEWEST_EFFECTIVE, effective_size(tilt.passers) / 2)
+    if threshold is not None:
+        require_between("threshold", threshold)
+    if odds_ratios is not None:
+        ends = 1 / _MOST_ODDS_RATIO, _MOST_ODDS_RATIO
+        odds_ratios = numbers_between("odds_ratios", odds_ratios, *ends, most=_MOST_STRENGTHS)
+    if stage is not None and not setup.table.nested and stage not in setup.table.frame:
+        raise DataError("stage= names one of the columns in selected=, and this study has none.")
+    none = Supposition(y, stage, setup.table.stages)
+    baseline = _baseline(ask, none)
+    chain = none.tilts[0].models.chain
+    tilted = chain.stages[none.tilts[0].stage]
+    sd = _outcome_sd(setup, none)
+
+    def row(result: Result, supposed: Supposition) -> list[float]:
+        ess = min(effective_size(tilt.seen_weights()) for tilt in supposed.tilts)
+        return [result.estimate, *result.interval(prob), ess]
 
     @cache
-    def row(odds_ratio: float) -> dict[str, Any]:
-        population = tilt.at(np.log(odds_ratio) / sd)
-        r = function_of_moments(
-            population, variables, lambda _, covariance: {"r": correlations(covariance)}
-        ).quantities["r"][:, 0, 0]
-        lower, upper = np.quantile(r[1:], [(1 - prob) / 2, (1 + prob) / 2])
-        ess = effective_size(tilt.passers * population.shift.factors)
-        return {"estimate": r[0], "lower": lower, "upper": upper, "ess": ess, "ok": ess >= fewest}
+    def exact(odds_ratio: float) -> list[float]:
+        if odds_ratio == 1:
+            return row(baseline, none)
+        supposed = replace(none, slope=np.log(odds_ratio) / sd)
+        try:
+            return row(ask(supposed), supposed)
+        except DataError:
+            # As when a validity would pass 1, or a quantile lie beyond all that was seen.
+            return [np.nan] * 4
 
-    index = pd.Index(np.union1d(strengths, 1.0), name="odds_ratio")
-    table = pd.DataFrame([row(one) for one in progress(index, "Sensitivity")], index)
-    sides = [_within_reach(row, [step**power for step in _LADDER]) for power in (-1, 1)]
-    side = 1 if baseline.estimate >= threshold else -1
-    near_end = "lower" if side > 0 else "upper"
+    curve = Curve(exact, fewest=min(_FEWEST_EFFECTIVE, exact(1.0)[-1] / 2))
+    index = pd.Index(np.union1d(ODDS_RATIOS if odds_ratios is None else odds_ratios, 1.0))
+    read = curve.interpolated if odds_ratios is None else exact
+    rows = [read(one) for one in progress(index, "Sensitivity")]
+    table = pd.DataFrame(rows, index.rename("odds_ratio"), ["estimate", "lower", "upper", "ess"])
+    named = setup.table.nested or tilted.problem.name not in setup.table.stages
     return Sensitivity(
         baseline=baseline,
-        outcome=tilt.y.name,
+        outcome=str(none.outcome),
         outcome_sd=sd,
-        stage=analysis.table.stages[k] if analysis.table.nested else None,
-        table=table.rename(columns={"ok": "reliable"}),
-        benchmarks=_benchmarks(tilt.population.chain.stages[k]),
-        threshold=float(threshold),
+        stage=tilted.problem.name if named else None,
+        confounding=tilted.problem.name not in setup.table.stages,
+        table=table.assign(reliable=table["ess"] >= curve.fewest),
+        benchmarks=_benchmarks(tilted),
+        threshold=float(baseline.name.endswith("ratio") if threshold is None else threshold),
         prob=prob,
-        tipping_point=_tipping(lambda at: side * (row(at)["estimate"] - threshold), sides),
-        interval_tipping_point=_tipping(lambda at: side * (row(at)[near_end] - threshold), sides),
-        searched=(sides[0][-1], sides[1][-1]),
+        _curve=curve,
     )
 
 
-def _tilt(analysis: Analysis, k: int) -> Tilt:
-    table, population = analysis.table, analysis.population
-    x, y = analysis.variables([*analysis.x, *analysis.y])
-    if y.level <= k:
+def _baseline(ask: Callable[[Supposition], Result], none: Supposition) -> Result:
+    try:
+        result = ask(none)
+    except NotRecoverableError as failure:
+        failure.add_note("To see how much that path matters, give controls= and no graph.")
+        raise
+    if not isinstance(result, Result):
         raise DataError(
-            f"{y.name!r} is itself a control, so selection is already allowed to depend on it and "
-            "there is nothing left to vary."
+            f"The function must return one of the study's results; got {type(result).__name__}. "
+            "Leave off .estimate. For a row of a table, ask for the mean or share behind it."
         )
-    if table.last > 1 and analysis.fitted.lacks_overlap:
+    if not none.tilts:
         raise DataError(
-            "With hurdles, a sensitivity analysis needs weights at every stage, and one stage has "
-            "none for want of overlap. Use target='overlap', or give the last hurdle alone."
+            "The function must make a corrected estimate with the study that it is given, as in "
+            "lambda s: s.mean('performance')."
         )
-    if population.models is not None:
-        return Tilt(population, population.models, x, y, k)
-    # Weights alone hold fixed only what they were made from: the controls, or their own values.
-    controlled = any(analysis.x[0] in names for names in analysis.identification.controls[: k + 1])
-    (x,) = read_variables(table, analysis.x, {analysis.x[0]: k if controlled else table.last})
-    known: list[list[Column]] = [[] for _ in table.stages]
-    for columns, stage in zip(known, population.chain.stages, strict=True):
-        logs = np.log(np.maximum(stage.weights.ratio, 1e-6))
-        if not stage.predictors and stage.weights.logit is None and np.ptp(logs) > 0:
-            # No prediction for the unselected is used, so any value serves for them.
-            values = np.resize(logs, len(stage.problem.selected))
-            values[stage.problem.selected] = logs
-            columns.append(Column("(log weight)", values))
-    return Tilt(population, OutcomeModels(analysis.fitted.chain(None), known), x, y, k)
+    if result.draws.ndim == 3:
+        raise DataError(
+            "Sensitivity follows one number, and this result has several. Pick one, as in "
+            "lambda s: s.regression('performance ~ score')['score'].",
+            f"Its terms are {listing(result.estimate.index)}.",
+        )
+    return result
 
 
-def _within_reach(row: Callable[[float], dict[str, Any]], steps: Sequence[float]) -> list[float]:
-    return list(steps[: next((n for n, at in enumerate(steps) if not row(at)["ok"]), None)])
-
-
-def _tipping(margin: Callable[[float], float], sides: Sequence[Sequence[float]]) -> float | None:
-    """Return the odds ratio nearest to 1 at which `margin` falls to zero."""
-    from scipy.optimize import brentq
-
-    if margin(1.0) <= 0:
-        return 1.0
-    roots = []
-    for steps in sides:
-        bracket = next((pair for pair in pairwise(steps) if margin(pair[1]) <= 0), None)
-        if bracket is not None:
-            roots.append(brentq(margin, *bracket, rtol=1e-3))
-    return min(roots, key=lambda root: abs(np.log(root)), default=None)
+def _outcome_sd(setup: Setup, none: Supposition) -> float:
+    table = setup.table
+    values, weights = table.numbers(none.outcome, table.last), table.design_weights[table.selected]
+    return float(np.sqrt(np.cov(values, aweights=weights, ddof=0)))
 
 
 def _benchmarks(stage: Stage) -> pd.Series:

@@ -34,7 +34,7 @@ from selbias.weighting.supplied import Supplied, Unweighted
 if TYPE_CHECKING:
     from selbias.graph import SelectionGraph
 
-_AFTER_FITTING = {"estimator", "stabilize", "outcome_model", "draws"}
+_AFTER_FITTING = {"estimator", "stabilize", "outcome_model", "draws", "tilt"}
 
 
 @dataclass(frozen=True, eq=False)

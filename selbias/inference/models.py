@@ -62,24 +62,27 @@ class OutcomeModels:
         if not variable.level:
             return []
         if (key := self._key("fit", variable)) not in self._cache:
-            shape = shape_of(variable, declared=variable.name in self.declared)
-            levels: list[Prediction] = []
-            last = None
-            for k in reversed(range(variable.level)):
-                model = model_for(variable, shape, observed=not levels, straight=self.straight)
-                if levels:
-                    prediction = model.predict(self._task(variable, k, levels[0]))
-                elif isinstance(variable, Transformed):
-                    prediction = variable.follow(self.predictions(variable.parent)[k])
-                else:
-                    model = self.own.get(variable.name, model)
-                    prediction = model.predict(self._task(variable, k))
-                last = last if levels else model
-                levels.insert(0, prediction)
-            self._cache[key] = last, levels
+            model, k = self._model(variable, observed=True), variable.level - 1
+            if isinstance(variable, Transformed):
+                prediction = variable.follow(self.predictions(variable.parent)[k])
+            else:
+                model = self.own.get(variable.name, model)
+                prediction = model.predict(self._task(variable, k))
+            self._cache[key] = model, self.carried_back(variable, [prediction])
         model, levels = self._cache[key]
         self._used[variable.name] = model, levels[-1]
         return levels
+
+    def carried_back(self, variable: Variable, levels: list[Prediction]) -> list[Prediction]:
+        """Return the predictions of the last few levels, preceded by those of the earlier ones."""
+        for k in reversed(range(variable.level - len(levels))):
+            model = self._model(variable, observed=False)
+            levels = [model.predict(self._task(variable, k, levels[0])), *levels]
+        return levels
+
+    def _model(self, variable: Variable, *, observed: bool) -> OutcomeModel:
+        shape = shape_of(variable, declared=variable.name in self.declared)
+        return model_for(variable, shape, observed=observed, straight=self.straight)
 
     def own_predictions(self) -> list[Prediction]:
         """Return the fits of the user's models that have been used."""

@@ -1,7 +1,8 @@
-"""How a corrected correlation moves if selection also depended on the outcome."""
+"""How a corrected estimate moves if selection also depended on the outcome."""
 
 import textwrap
 from dataclasses import dataclass
+from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from selbias import style
 from selbias.results import display
 from selbias.results.plots.estimate import finish, headroom
 from selbias.results.result import Result
+from selbias.results.tipping import Curve
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,7 +24,7 @@ _MOST_BENCHMARKS, _LEAST_GAP = 3, 1.08
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Sensitivity:
-    """A correlation at several strengths of selection on the outcome.
+    """An estimate at several strengths of selection on the outcome.
 
     A strength is an odds ratio: of two people alike in the controls, the one whose outcome is one
     SD higher has that many times the odds of selection. At 1 the controls are enough.
@@ -30,42 +32,69 @@ class Sensitivity:
     Attributes
     ----------
     baseline : Result
-        The correlation at an odds ratio of 1.
+        The result at an odds ratio of 1.
     outcome : str
     outcome_sd : float
         The outcome's SD among the selected, which is the unit of the odds ratios.
     stage : str or None
         The hurdle that depends on the outcome. None outside a pool, where the sample counts as a
         small part of its population, so that odds are chances.
+    confounding : bool
+        Whether `stage` is the treatment of an effect, so that confounding is what varies.
     table : pandas.DataFrame
         By odds ratio: ``estimate``, ``lower``, ``upper``, the effective number ``ess`` of selected
         rows that the strength leaves, and whether that is enough to be ``reliable``.
     benchmarks : pandas.Series
         Each control's strength on the same scale, stated as 1 or more.
     threshold, prob : float
-        The correlation to stay clear of, and the probability inside the intervals.
-    tipping_point, interval_tipping_point : float or None
-        The odds ratio nearest to 1 at which the estimate, or its interval, reaches the threshold.
-        None if there is none within `searched`.
-    searched : tuple of float
-        The range of odds ratios that the data can speak for, at most 0.1 to 10.
+        The value to stay clear of, and the probability inside the intervals.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1_000).data
+    >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+    >>> found = study.sensitivity(lambda s: s.mean("performance"), threshold=47)
+    >>> 1 < found.interval_tipping_point < found.tipping_point
+    True
+    >>> ax = found.plot()
     """
 
     baseline: Result
     outcome: str
     outcome_sd: float
     stage: str | None
+    confounding: bool
     table: pd.DataFrame
     benchmarks: pd.Series
     threshold: float
     prob: float
-    tipping_point: float | None
-    interval_tipping_point: float | None
-    searched: tuple[float, float]
+    _curve: Curve
+
+    @cached_property
+    def tipping_point(self) -> float | None:
+        """The odds ratio nearest to 1 at which the estimate reaches the threshold, if any does."""
+        return self._curve.tipping_point(self.threshold, interval=False)
+
+    @cached_property
+    def interval_tipping_point(self) -> float | None:
+        """The same for the nearer end of the interval."""
+        return self._curve.tipping_point(self.threshold, interval=True)
+
+    @cached_property
+    def searched(self) -> tuple[float, float]:
+        """The range of odds ratios that the data can speak for, at most 0.1 to 10."""
+        return self._curve.reach()
 
     def sentences(self) -> list[str]:
-        """Return the scale, the tipping points and the benchmark in plain words."""
+        """Say what the scale, the tipping points and the benchmark are.
+
+        Returns
+        -------
+        list of str
+        """
         event = f"passing {self.stage!r}" if self.stage else "being in the sample"
+        event = f"having {self.stage!r}" if self.confounding else event
         lines = [
             f"Of two people alike in the controls, the one who is higher on {self.outcome!r} by "
             f"one SD of the selected ({self.outcome_sd:.3g}) has the odds of {event} multiplied by "
@@ -85,7 +114,7 @@ class Sensitivity:
             )
         lines.append(
             "The odds ratio is taken to be the same for everyone. One that differed between low "
-            "and high scorers could move the correlation further."
+            "and high scorers could move the estimate further."
         )
         if not self.table["reliable"].all():
             lines.append(
@@ -104,20 +133,35 @@ class Sensitivity:
         if at is None:
             return (
                 f"The interval would stay clear of {goal} even if {each} multiplied everyone's "
-                f"odds of selection by anything from {low:.2g} to {high:g}."
+                f"odds of {self._choice} by anything from {low:.2g} to {high:g}."
             )
         change = f"multiplied by {at:.2f}" if at > 1 else f"divided by {1 / at:.2f}"
         return (
-            f"The interval would reach {goal} if the odds of selection had also been {change} for "
-            f"each SD more of {self.outcome!r}."
+            f"The interval would reach {goal} if the odds of {self._choice} had also been {change} "
+            f"for each SD more of {self.outcome!r}."
         )
 
     def summary(self) -> pd.DataFrame:
-        """Return a copy of `table`."""
+        """Return a copy of `table`.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         return self.table.copy()
 
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
-        """Draw the correlation against the odds ratio, with benchmarks and the tipping point."""
+        """Draw the estimate against the odds ratio, with benchmarks and the tipping point.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            By default, a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         ax, table = style.axes(ax, size=(6.4, 4.2)), self.table
         sound = table["estimate"].where(table["reliable"])
         ax.fill_between(
@@ -127,8 +171,12 @@ class Sensitivity:
         label = f"corrected, {100 * self.prob:g}% interval"
         ax.plot(sound, color=style.CORRECTED, linewidth=2, label=label)
         ax.plot(1, self.baseline.estimate, "o", color=style.CORRECTED, label="as assumed")
-        ax.axhline(self.baseline.uncorrected, color=style.UNCORRECTED, ls="--", label="uncorrected")
-        ax.axhline(self.threshold, color=style.INK, linewidth=0.8)
+        if np.isfinite(uncorrected := self.baseline.uncorrected):
+            ax.axhline(uncorrected, color=style.UNCORRECTED, ls="--", label="uncorrected")
+        # A threshold far from the curve, as 0 is from a mean salary, would flatten it.
+        low, high = table["lower"].min(), table["upper"].max()
+        if low - 3 * (high - low) < self.threshold < high + 3 * (high - low):
+            ax.axhline(self.threshold, color=style.INK, linewidth=0.8)
         if self.tipping_point is not None:
             label = f"tipping point: {self.tipping_point:.2f}"
             ax.plot(self.tipping_point, self.threshold, "X", color=style.FAILURE, ms=9, label=label)
@@ -140,9 +188,9 @@ class Sensitivity:
         ax.set_xticks([], minor=True)
         ax.set(
             xlabel=style.plain(
-                f"odds ratio of selection per SD of {self.outcome}, given the controls"
+                f"odds ratio of {self._choice} per SD of {self.outcome}, given the controls"
             ),
-            ylabel="population correlation",
+            ylabel=style.plain(f"population {self.baseline.name.replace('_', ' ')}"),
         )
         headroom(ax)
         return finish(ax, self._title())
@@ -166,7 +214,11 @@ class Sensitivity:
                 ax.text(at, height, text, rotation=90, fontsize="x-small", **place)
 
     def _title(self) -> str:
-        return f"{self.baseline.title}, if selection also depended on {self.outcome}"
+        return f"{self.baseline.title}, if {self._choice} also depended on {self.outcome}"
+
+    @property
+    def _choice(self) -> str:
+        return "treatment" if self.confounding else "selection"
 
     def _single_controls(self) -> pd.Series:
         single = self.benchmarks.drop(TOGETHER, errors="ignore")
@@ -180,12 +232,12 @@ class Sensitivity:
             return f"{what} already reaches {goal} at an odds ratio of 1."
         favoured = "higher" if at > 1 else "lower"
         return (
-            f"{what} reaches {goal} at an odds ratio of {at:.2f}, where selection favours "
+            f"{what} reaches {goal} at an odds ratio of {at:.2f}, where {self._choice} favours "
             f"{favoured} values of {self.outcome!r}."
         )
 
     def _rounded(self) -> pd.DataFrame:
-        table = self.table.round(3).assign(ess=self.table["ess"].round().astype(int))
+        table = self.table.round(3).assign(ess=self.table["ess"].round().astype("Int64"))
         return table.rename(index=lambda ratio: f"{ratio:.3g}")
 
     def __repr__(self) -> str:

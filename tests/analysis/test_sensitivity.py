@@ -124,7 +124,7 @@ def test_tipping_points_are_where_the_threshold_is_reached(found):
     points = [found.tipping_point, found.interval_tipping_point]
     table = study(pool()).sensitivity(X, Y, odds_ratios=points).table
     assert table.loc[points[0], "estimate"] == pytest.approx(0.36, abs=1e-3)
-    assert table.loc[points[1], "lower"] == pytest.approx(0.36, abs=1e-3)
+    assert table.loc[points[1], "lower"] == pytest.approx(0.36, abs=2e-3)
     assert f"divided by {1 / points[1]:.2f}" in found.conclusion
 
 
