@@ -84,7 +84,7 @@ def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitte
     stages, overlaps, missed, notes = [], [], [], []
     for level in range(table.last):
         problem, preparation = _stage_problem(table, level, controls[level], options.seed)
-        weights, overlap = _weigh(problem, options.weighting)
+        weights, overlap = weigh(problem, options.weighting)
         if overlap.regions and options.target == "overlap" and level == 0:
             fitted = fit_stages(table.restrict(overlap.supported), controls, options)
             note = (
@@ -131,7 +131,8 @@ def _stage_problem(
     return problem, notes
 
 
-def _weigh(problem: Problem, method: Weighting) -> tuple[Weights | None, Overlap]:
+def weigh(problem: Problem, method: Weighting) -> tuple[Weights | None, Overlap]:
+    """Return a stage's weights, unless they failed for want of overlap, and its overlap."""
     if problem.nested and problem.selected.all():
         method = Unweighted()
     try:

@@ -37,6 +37,13 @@ if TYPE_CHECKING:
 _AFTER_FITTING = {"estimator", "stabilize", "outcome_model", "draws", "tilt"}
 
 
+@dataclass(frozen=True)
+class NobodyLost(Unweighted):
+    """Rows that nothing describes a population for. They can give an effect, and nothing else."""
+
+    refusal: str
+
+
 @dataclass(frozen=True, eq=False)
 class Setup:
     """A table with its graph, any controls that the user named, and the options."""
@@ -53,6 +60,8 @@ class Setup:
         cls, table: Table, graph: "SelectionGraph | None", controls: Any, options: Options
     ) -> "Setup":
         require_names("controls=", controls)
+        if controls is not None and not table.nested:
+            _require_population(options)
         if graph is not None:
             table = table.vouching(
                 real_for_the_rejected(table, graph),
@@ -90,6 +99,11 @@ class Setup:
             roles |= dict.fromkeys(self.options.weighting.columns.values(), "propensity")
         return describe_columns(self.table, roles)
 
+    def record_roles(self, **roles: Sequence[Any]) -> None:
+        """Remember what a question used columns for."""
+        for role, names in roles.items():
+            self._roles.update(dict.fromkeys(names, role))
+
     def analysis(
         self, x: Sequence[Any], y: Sequence[Any], by: Any = None, *, gaps: bool = False
     ) -> Analysis:
@@ -97,15 +111,10 @@ class Setup:
 
         With `gaps`, predictors may be blank for some of the selected.
         """
+        _require_population(self.options)
         identification = identify(self.table, self.graph, self.controls, [*x, *as_names(by)], y)
         controls = identification.all_controls
-        for role, names in {
-            "group": as_names(by),
-            "predictor": x,
-            "outcome": y,
-            "control": controls,
-        }.items():
-            self._roles.update(dict.fromkeys(names, role))
+        self.record_roles(group=as_names(by), predictor=x, outcome=y, control=controls)
         for name in (*y, *x):
             require_complete(self.table, name, outcomes=y, gaps=gaps, control=name in controls)
         notes = remarks(self.table, [n for n in (*x, *y, *as_names(by)) if n not in controls])
@@ -123,6 +132,7 @@ class Setup:
 
     def weighted(self, x: Sequence[Any], y: Sequence[Any]) -> Fitted:
         """Return the stages whose weights recover these columns, or the graph's own."""
+        _require_population(self.options)
         if self.graph is not None and not (x or y):
             x, y = self._default_targets(self.graph)
         x, y = (x, y) if y else (x[:-1], x[-1:])
@@ -141,6 +151,11 @@ class Setup:
         nodes = [name for name in self.table.frame.columns if name in graph.measured]
         unseen = [node for node in nodes if self.table.measured_from(node)]
         return [node for node in nodes if node not in unseen], unseen
+
+
+def _require_population(options: Options) -> None:
+    if isinstance(options.weighting, NobodyLost):
+        raise DataError(options.weighting.refusal)
 
 
 def _shared_controls(table: Table) -> list[Any]:
@@ -187,15 +202,18 @@ def choose_weighting(
         default = "logistic" if table.margins is None else "entropy"
         return table, resolve_weighting(default if weighting is None else deepcopy(weighting))
     if table.nested:
-        raise DataError(
+        return table, NobodyLost(
             f"Every row is selected by {table.stages[-1]!r}, so nothing describes the others. "
             "Include the unselected rows, or drop selected= and give population=."
         )
     if sample_weights is None or weighting is not None:
-        raise DataError(
+        refusal = (
             "Say who the population is: selected= for a pool that holds the unselected too, or "
             "population= for a reference sample or margins."
         )
+        if weighting is not None:
+            raise DataError(refusal)
+        return table, NobodyLost(refusal)
     return table, Unweighted()
 
 
@@ -204,6 +222,7 @@ def read_graph(graph: Any, table: Table) -> "SelectionGraph | None":
     if graph is None:
         return None
     from selbias.graph import SelectionGraph, load_graph
+    from selbias.graph.sources import as_digraph
 
     if isinstance(graph, SelectionGraph):
         return deepcopy(graph)
@@ -212,6 +231,10 @@ def read_graph(graph: Any, table: Table) -> "SelectionGraph | None":
     try:
         return SelectionGraph(graph)
     except GraphError:
-        if not table.nested:
+        if table.selected.all() and table.margins is None:
+            # Where nobody was lost, a graph need not say how.
+            graph = as_digraph(graph)
+            graph.add_nodes_from(table.stages)
+        elif not table.nested:
             raise
         return SelectionGraph(graph, selection=list(table.stages))

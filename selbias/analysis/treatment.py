@@ -1,262 +1,213 @@
-"""Where a treatment stands among the stages of selection, and what each stage adjusts for.
-
-"Had treatment t" is one more hurdle: the potential outcome Y(t) is seen for those who pass it. It
-comes as early as its columns are measured. A graph's check is then the usual one, stage by stage,
-on the proper back-door graph, where the outcome's node stands for Y(t). With the treatment last,
-that is the generalised adjustment of Correa, Tian and Bareinboim.
-
-That fails if an earlier stage depends on what follows the treatment, as when cases are chosen and
-then asked about their exposure. The treatment's stage is then fitted with the earlier weights.
-"""
+"""Who had a treatment, how likely that was, and whether the arms can stand for everyone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from selbias.analysis.identification import (
-    StageControls,
-    controls_of,
-    earlier_nodes,
-    identify,
-    measured_nodes,
-    require_nodes,
-    stage_nodes,
-)
-from selbias.analysis.options import as_names
-from selbias.analysis.setup import Setup
-from selbias.data.variables import known_from
-from selbias.errors import DataError, GraphError, NotRecoverableError, listing
+import numpy as np
+import pandas as pd
+
+from selbias.analysis.fitting import weigh
+from selbias.data.labels import spelling, truth
+from selbias.data.table import FEWEST_SELECTED, Table
+from selbias.errors import DataError, OverlapError, listing, suggestion
+from selbias.glm.fit import one_blas_thread
+from selbias.inference.chain import Chain, Stage
+from selbias.inference.moments import Groups
+from selbias.overlap.extrapolation import uncarried
+from selbias.overlap.search import Overlap
+from selbias.results.concerns import Concern
+from selbias.results.diagnostics import Diagnostics, diagnose
+from selbias.results.evidence import Evidence
+from selbias.weighting.base import Problem, Weighting
+from selbias.weighting.stabilize import truncate
+from selbias.weighting.supplied import Unweighted
+
+ARMS = ("untreated", "treated")
+FEWEST_IN_A_GROUP = 5
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    """How to estimate one effect.
+@dataclass(frozen=True, eq=False)
+class Treatment:
+    """A column with two values, on the rows of one level.
 
     Attributes
     ----------
-    position : int
-        How many stages of selection come before the treatment's.
-    controls : tuple of tuple
-        Those of each stage of selection.
-    adjust : tuple
-        The confounders.
-    reweighted : bool
-        Whether the treatment's models are fitted with the earlier stages' weights.
-    verdict : object or None
-        The graph's.
+    had : numpy.ndarray
+        Which of those rows were treated.
+    labels : tuple
+        The value that stands for untreated, and that for treated.
     """
 
-    treatment: Any
-    outcome: Any
-    position: int
-    controls: StageControls
-    adjust: tuple[Any, ...]
-    reweighted: bool = False
-    verdict: Any = None
+    name: Any
+    had: np.ndarray
+    level: int
+    labels: tuple[Any, ...]
 
-
-def plan_effect(setup: Setup, treatment: Any, outcome: Any, by: Any, adjust: Any) -> Plan:
-    """Return a plan that the graph backs, or else the one that the user asserts."""
-    groups, held = as_names(by), as_names(adjust)
-    require_nodes(setup.table, setup.graph, [treatment, outcome, *groups, *held])
-    if treatment == outcome or {treatment, outcome} & {*groups, *held}:
-        raise DataError(
-            "The treatment and the outcome must be two different columns, and neither can be in "
-            "adjust= or by=."
-        )
-    if marks := [n for n in (treatment, outcome, *groups, *held) if n in setup.table.stages]:
-        raise DataError(f"{listing(marks)} marks who was selected, so an effect cannot use it.")
-    if setup.graph is not None:
-        given = None if adjust is None else as_names([*held, *groups])
-        return _Search(setup, treatment, outcome, groups, given).plan()
-    if adjust is None:
-        raise DataError(
-            f"Say what confounds the effect of {treatment!r}: give adjust=[...], or a graph to the "
-            "study. If the treatment was randomised, give adjust=[]."
-        )
-    return _asserted(setup, treatment, outcome, setup.controls, as_names([*held, *groups]))
-
-
-def _earliest(setup: Setup, treatment: Any, adjust: Sequence[Any]) -> int:
-    table = setup.table
-    if not table.nested:
-        return table.last
-    return max([known_from(table, treatment), *map(table.measured_from, adjust)])
-
-
-def _asserted(
-    setup: Setup,
-    treatment: Any,
-    outcome: Any,
-    controls: StageControls | None,
-    adjust: tuple[Any, ...],
-) -> Plan:
-    """Plan for `controls` that undo selection, and then `adjust` that undoes confounding."""
-    controls = controls or ((),) * setup.table.last
-    position = _earliest(setup, treatment, adjust)
-    explained = all(name in adjust for names in controls[:position] for name in names)
-    hidden = getattr(setup.options.weighting, "reads_own_columns", False)
-    return Plan(
-        treatment=treatment,
-        outcome=outcome,
-        position=position,
-        controls=controls,
-        adjust=adjust,
-        reweighted=position > 0 and (hidden or not explained),
-    )
-
-
-class _Search:
-    """The plans that a graph might back, from the most robust to the least."""
-
-    def __init__(
-        self,
-        setup: Setup,
-        treatment: Any,
-        outcome: Any,
-        groups: tuple[Any, ...],
-        adjust: tuple[Any, ...] | None,
-    ) -> None:
-        from selbias.graph.backdoor import Backdoor
-
-        graph, table = setup.graph, setup.table
-        assert graph is not None
-        self.setup, self.graph, self.groups, self.adjust = setup, graph, groups, adjust
-        self.treatment, self.outcome, self.stages = treatment, outcome, stage_nodes(table, graph)
-        self.backdoor = Backdoor(graph.ancestry, [treatment], [outcome])
-        self._refuse_wrong_order()
-        # Whoever asks for an effect allows that there is one, even if no arrow says so.
-        self.backdoor.forbidden |= graph.ancestry.descendants([outcome])
-        self.backdoor.require_allowed(adjust or ())
-        self.known = [
-            {*measured_nodes(table, graph, level), *(setup.controls or [()] * table.last)[level]}
-            for level in range(table.last)
-        ] + [set(measured_nodes(table, graph, table.last))]
-        if outcome not in earlier_nodes(table, graph):
-            self.known = [nodes - {outcome} for nodes in self.known]
-        # This also refuses latent nodes, and hurdles that the graph does not have.
-        graph.check_stages(
-            None if table.last == 1 else self.stages,
-            x=[treatment, *groups, *(adjust or ())],
-            y=outcome,
-            measured=[()] * (len(graph.stages) if table.last == 1 else table.last),
-        )
-
-    def plan(self) -> Plan:
-        failures = []
-        first = _earliest(self.setup, self.treatment, self.adjust or self.groups)
-        for position in range(first, self.setup.table.last + 1):
-            for adjust in self._adjustments(position):
-                if verdict := self._in_order(position, adjust):
-                    return self._sequential(position, verdict)
-            failures.append(verdict)
-        for plan in self._reweighted():
-            return plan
-        raise NotRecoverableError(self._explanation(failures[0]))
-
-    def _refuse_wrong_order(self) -> None:
-        later = self.graph.ancestry.descendants([self.treatment])
-        if self.outcome in self.graph.ancestry.ancestors([self.treatment]):
-            raise GraphError(
-                f"In the graph, {self.outcome!r} causes {self.treatment!r}. Give the treatment "
-                "first and the outcome second, or turn the arrows round."
+    @classmethod
+    def read(cls, table: Table, name: Any, level: int, treated: Any) -> "Treatment":
+        series, column = table.series(name, level), table.column(name, level)
+        _, first, codes = np.unique(column.values, return_index=True, return_inverse=True)
+        values, named = series.iloc[first].tolist(), table.reading(name).labels
+        if len(values) != 2:
+            raise DataError(
+                f"A treatment needs two values, and {name!r} has {len(values):,}. Make a column "
+                "that compares two of them, or use regression for a dose."
             )
-        if moved := [name for name in self.groups if name in later]:
-            raise GraphError(
-                f"In the graph, {self.treatment!r} changes {listing(moved)}, so the groups would "
-                "hold different people under each treatment. Use a by= from before the treatment."
-            )
-
-    def _adjustments(self, position: int) -> Iterator[tuple[Any, ...] | None]:
-        """Yield sets to test; None stands for a search."""
-        if self.adjust is None:
-            # The outcome's other causes give the most precise estimate, where they will do.
-            parents = self.graph.ancestry.parents
-            causes = {n for node in {self.outcome, *self.backdoor.causal} for n in parents[node]}
-            table, usable = self.setup.table, self.known[position] - self.backdoor.forbidden
-            complete = {name for name in causes & usable if known_from(table, name) <= position}
-            yield as_names(complete.union(self.groups))
-        yield self.adjust
-
-    def _in_order(self, position: int, adjust: tuple[Any, ...] | None) -> Any:
-        from selbias.graph.stages import check_in_order
-
-        last, given = self.setup.table.last, self.setup.controls
-        forbidden = self.backdoor.forbidden
-        stages = list(self.stages if last > 1 else self.stages[-1:])
-        barred = [forbidden if level < position else {self.treatment} for level in range(last)]
-        known = self.known[:last]
-        controls: list[Any] = [given and set(given[level]) - barred[level] for level in range(last)]
-        if adjust is not None:
-            known = [n & set(adjust) if k < position else n for k, n in enumerate(known)]
-        stages.insert(position, self.treatment)
-        barred.insert(position, forbidden)
-        known.insert(position, self.known[position])
-        controls.insert(position, adjust)
-        return check_in_order(
-            self.graph,
-            tuple(stages),
-            self.groups,
-            (self.outcome,),
-            known,
-            controls,
-            ancestry=self.backdoor.ancestry,
-            barred=barred,
-            together={self.stages[-1]: self.stages} if last == 1 else {},
-        )
-
-    def _sequential(self, position: int, verdict: Any) -> Plan:
-        controls = list(controls_of(verdict))
-        adjust = controls.pop(position)
-        earlier = (name for names in controls[:position] for name in names)
-        return Plan(
-            treatment=self.treatment,
-            outcome=self.outcome,
-            position=position,
-            controls=tuple(controls),
-            adjust=as_names([*adjust, *earlier, *self.groups]),
-            verdict=verdict,
-        )
-
-    def _reweighted(self) -> Iterator[Plan]:
-        """Yield plans that recover the joint distribution of the confounders and the rest."""
-        setup, ancestry = self.setup, self.graph.ancestry
-        targets = [self.treatment, self.outcome, *self.groups]
-        widest = ancestry.ancestors([*self.stages, *targets]) & self.known[0]
-        lost = ancestry.connected(self.stages, setup.controls[0] if setup.controls else widest)
-        # With hurdles, later stages may recover what the first one's controls do not.
-        for usable in (self.known[-1] - lost, self.known[-1]):
-            chosen, path = self.backdoor.confounders(usable, self.groups).judge(self.adjust, {})
-            if path:
-                continue
-            adjust = as_names([*chosen, *self.groups])
-            try:
-                found = identify(
-                    setup.table, self.graph, setup.controls, [self.treatment, *adjust], targets[1:2]
+        labels = [named.get(value, value) for value in values]
+        names = [{spelling(one) for one in pair} for pair in zip(values, labels, strict=True)]
+        if treated is not None:
+            flags = np.array([spelling(treated) in n for n in names], dtype=float)
+            flags = flags if flags.any() else truth(values) == truth([treated])
+            if flags.sum() != 1:
+                raise DataError(
+                    f"treated={treated!r} is not a value of {name!r}.", suggestion(treated, labels)
                 )
-            except NotRecoverableError:
-                continue
-            plan = _asserted(setup, self.treatment, self.outcome, found.controls, adjust)
-            yield replace(plan, verdict=found.verdict)
+        elif sorted(flags := truth(labels)) != [0, 1] and sorted(flags := truth(values)) != [0, 1]:
+            raise DataError(
+                f"Say which value of {name!r} is the treatment, with treated=.",
+                f"Its values are {listing(labels)}.",
+            )
+        at = int(np.argmax(flags))
+        return cls(name, codes == at, level, (labels[1 - at], labels[at]))
 
-    def _explanation(self, staged: Any) -> Any:
-        """Return the plain verdict on the effect, unless only the staged one shows what fails."""
-        from selbias.graph.criteria.base import Question
-        from selbias.graph.nodes import NodeSet
-        from selbias.graph.verdict import Verdict
+    def require_both_arms(self, chain: Chain, groups: Groups, by: Any) -> None:
+        had = chain.descend(self.had, self.level, chain.last)
+        codes = chain.descend(groups.codes, groups.level, chain.last)
+        for arm, rows in zip(ARMS, (~had, had), strict=True):
+            if rows.sum() < FEWEST_SELECTED:
+                raise DataError(
+                    f"Only {rows.sum()} of the selected rows are {arm} by {self.name!r}; each arm "
+                    f"needs at least {FEWEST_SELECTED}."
+                )
+            counts = np.bincount(codes[rows], minlength=groups.count)
+            if len(small := np.flatnonzero(counts < FEWEST_IN_A_GROUP)):
+                raise DataError(
+                    f"Each group of {by!r} needs at least {FEWEST_IN_A_GROUP} selected rows that "
+                    f"are {arm}; {len(small)} fall(s) short. Merge the small groups.",
+                    f"Too few are in {listing(groups.labels[g] for g in small)}.",
+                )
 
-        given = self.setup.controls
-        question = Question(
-            graph=self.graph,
-            query="effect",
-            stages=self.stages,
-            x=(self.treatment,),
-            y=(self.outcome,),
-            population=NodeSet(self.known[0]),
-            sample=frozenset(self.known[-1] | {self.outcome}),
-            controls=given[0] if given else None,
-            adjust=self.adjust,
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """The fitted chance of being in one arm, as a stage, and where there was none."""
+
+    arm: str
+    stage: Stage
+    overlap: Overlap
+    missed: np.ndarray
+
+    @property
+    def regions(self) -> list[str]:
+        return [
+            region.removesuffix("selected rows.") + f"{self.arm} rows."
+            for region in self.overlap.regions
+        ]
+
+    def diagnostics(self, shares: np.ndarray, influence: np.ndarray, estimator: str) -> Diagnostics:
+        """Compare the arm with all who reached the treatment, who have these `shares`."""
+        problem, weights = self.stage.problem, self.stage.weights
+        had, target = problem.selected, shares / shares.sum()
+        evidence = Evidence(
+            selected=had,
+            target=target,
+            controls=problem.controls,
+            others=(),
+            margins=None,
+            index=problem.frame.index[had],
+            design_weights=target[had],
+            raw_weights=target[had] * weights.ratio,
+            weights=target[had] * truncate(weights.ratio),
+            stages=(weights,),
+            overlap=(self.overlap,),
+            extrapolation=float(target @ self.missed),
+            influence=influence[had],
         )
-        verdict = Verdict(question)
-        confounded = (verdict.open_path or [None])[0] == self.treatment
-        return verdict if confounded or (not verdict and self.setup.table.last == 1) else staged
+        return replace(diagnose(evidence), estimator=estimator)
+
+    def concerns(self, checks: Diagnostics) -> Iterator[Concern]:
+        """Restate what the arm's diagnostics found, which speak of selection."""
+        for check, text, serious in checks.concerns:
+            if check == "overlap":
+                where = " ".join(self.regions) or f"{checks.extrapolation:.0%} of the population."
+                text = f"Hardly anyone was {self.arm} among some people: {where} " + (
+                    "The result does not describe them."
+                    if checks.estimator == "weights"
+                    else "For them the effect rests on the outcome model's form."
+                )
+            elif check == "ess":
+                text = (
+                    f"The {checks.n_selected:,} {self.arm} rows are worth {checks.ess:.0f} equally "
+                    "weighted ones, so the interval is only approximate."
+                )
+            elif check == "balance":
+                table = checks.balance
+                names = table.index[table["imbalanced"].astype(bool)].unique("variable")
+                text = (
+                    f"After weighting, the {self.arm} still differ from the population in "
+                    f"{listing(names, most=4)} by more than chance."
+                )
+            elif check == "influence":
+                continue
+            else:
+                text = f"Among the {self.arm}: {text}"
+            yield Concern(f"treatment {check}", text, serious)
+
+
+@one_blas_thread()
+def assign(
+    table: Table,
+    treatment: Treatment,
+    adjust: Sequence[Any],
+    design_weights: np.ndarray,
+    weighting: Weighting,
+    seed: int,
+) -> tuple[list[Assignment], list[str]]:
+    """Fit the chance of each arm given the confounders, and return notes on reading those."""
+    rows = table.rows(treatment.level)
+    columns, notes = table.controls(adjust, treatment.level, selected=treatment.had)
+    frame, assignments = table.frame.iloc[rows], []
+    for arm, had in zip(ARMS, (~treatment.had, treatment.had), strict=True):
+        problem = Problem(
+            controls=columns,
+            selected=had,
+            design_weights=design_weights / design_weights.mean(),
+            nested=True,
+            frame=frame,
+            cluster=None if table.cluster is None else table.cluster[rows],
+            name=treatment.name,
+            seed=seed,
+        )
+        weights, overlap = weigh(problem, weighting)
+        missed, index = uncarried(problem, weights, overlap), weights.index if weights else ()
+        if weights is None or overlap.regions:
+            weights = Unweighted().weigh(problem)
+        # A user's outcome model that reads the treatment must predict as if all had this one.
+        problem = replace(problem, frame=_all_like(frame, treatment.name, int(had.argmax())))
+        assignments.append(
+            Assignment(arm, Stage(problem, weights, columns, index), overlap, missed)
+        )
+        notes += weights.notes
+    return assignments, notes
+
+
+def _all_like(frame: pd.DataFrame, name: Any, row: int) -> pd.DataFrame:
+    frame = frame.copy(deep=False)
+    frame[name] = frame[name].array.take(np.full(len(frame), row))
+    return frame
+
+
+def no_overlap(name: Any, assignments: Sequence[Assignment], *, can_trim: bool) -> OverlapError:
+    """Return the refusal for people who could have had only one of the treatments."""
+    lines = [f"Some people had no real chance of one value of {name!r}:"]
+    lines += [f"  - {region}" for one in assignments for region in one.regions[:3]]
+    lines += [
+        "Nobody like them shows what it would have done. Ways forward:",
+        '  - target="overlap" leaves them out, and gives the effect for the rest.'
+        if can_trim
+        else "  - Remove such people from the data, to get the effect for the rest.",
+        '  - estimator="linear" extrapolates to them along straight lines, which these data '
+        'cannot check; estimator="model" also widens the interval for possible curves.',
+    ]
+    return OverlapError("\n".join(lines))

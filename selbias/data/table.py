@@ -157,18 +157,24 @@ class Table:
         return kind or ("number" if column.levels is None else "category")
 
     def controls(
-        self, names: Sequence[Any], level: int, *, identifiers: bool = False
+        self,
+        names: Sequence[Any],
+        level: int,
+        *,
+        identifiers: bool = False,
+        selected: np.ndarray | None = None,
     ) -> tuple[tuple[Column, ...], list[str]]:
         """Return columns as a model takes them on the rows of one level, and notes on that.
 
-        With `identifiers` they are predictors, which are taken as they are.
+        With `identifiers` they are predictors, which are taken as they are. `selected` marks who
+        passed a stage that is not the table's own.
         """
         if len(names) > controls.MOST_CONTROLS:
             raise DataError(
                 f"There are {len(names)} controls; the limit is {controls.MOST_CONTROLS}. "
                 "Keep those that selection depended on."
             )
-        selected = self.passed[self.rows(level)] > level
+        selected = self.passed[self.rows(level)] > level if selected is None else selected
         columns, notes = [], list(self.notes)
         for name in names:
             parts, said = self._control(name, level, selected, as_it_is=identifiers)

@@ -28,12 +28,12 @@ def means(population: Population, variables: Sequence[Variable]) -> Draws:
     for j, variable in enumerate(variables):
         if variable.binary:
             low, width = variable.values.min(), np.ptp(variable.values)
-            shares = _shares(population, variable, (drawn[..., j] - low) / width, moments)
+            shares = as_shares(population, variable, (drawn[..., j] - low) / width, moments)
             found[..., j] = low + width * shares
     return replace(draws, quantities={"mean": mass * found})
 
 
-def _shares(
+def as_shares(
     population: Population, variable: Variable, drawn: np.ndarray, moments: Moments
 ) -> np.ndarray:
     """Map draws of a proportion, shaped (1 + draw, group), onto Jeffreys' beta posterior.

@@ -17,12 +17,15 @@ class Stage:
     """One stage, with what an outcome model may use to predict across it.
 
     `index` holds the log odds of selection, which remain of use where the weights do not.
+    `fitted_on` has the positions of the rows that the weights were fitted on, if those are more
+    than the problem's.
     """
 
     problem: Problem
     weights: Weights
     predictors: tuple[Column, ...] = ()
     index: tuple[Column, ...] = ()
+    fitted_on: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +106,8 @@ class Chain:
         gradient = terms * ((tamed == ratio) | (self.stabilize == "psis"))[:, None]
         for k in reversed(range(level)):
             stage = self.stages[k]
-            influence[self.rows[k] if k else slice(None)] += stage.weights.influence(gradient)
+            rows = self.rows[k] if stage.fitted_on is None else stage.fitted_on
+            influence[rows if k else slice(None)] += stage.weights.influence(gradient)
             if k:
                 wider = np.zeros((len(stage.problem.selected), gradient.shape[1]))
                 wider[stage.problem.selected] = gradient

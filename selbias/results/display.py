@@ -63,7 +63,10 @@ def facts_text(facts: Iterable[tuple[str, str]]) -> str:
 
 def _tables(result: Any, prob: float) -> Iterator[tuple[str, pd.DataFrame]]:
     yield result.title, wording.estimates(result, prob)
-    for part in result.parts.values():
+    # An effect's arms carry diagnostics, but their numbers are those of the part `means`.
+    for part in (
+        part for name, part in result.parts.items() if name not in ("treated", "untreated")
+    ):
         yield from _tables(part, prob)
 
 

@@ -1,0 +1,125 @@
+"""The potential outcomes of a treatment, each seen by those who pass one more stage.
+
+Y(t) is known for those who had treatment t and were selected. So "had t" joins the chain of stages,
+and the estimator for hurdles gives E[Y(t)]: with one stage, that is augmented inverse-probability
+weighting. The arms' influences are added up row by row, so their draws are joint.
+
+References
+----------
+Bang and Robins, *Doubly Robust Estimation in Missing Data and Causal Inference Models*.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from selbias.data.controls import prepare_controls
+from selbias.data.frames import Column
+from selbias.data.variables import Variable
+from selbias.inference.chain import Chain, Stage
+from selbias.inference.moments import Moments, Products, Scope
+from selbias.inference.population import Population
+from selbias.outcome.base import Loadings
+
+# Keeps the two arms' models on different random numbers.
+_KEYS_APART = 40_507
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """One treatment's population, and the outcome on the rows that had it.
+
+    If `reweighted`, the chain starts from the selected, with their weights as design weights.
+    """
+
+    population: Population
+    outcome: Variable
+    reweighted: bool
+
+    @cached_property
+    def moments(self) -> Moments:
+        return self.population.moments([self.outcome])
+
+
+def with_treatment(chain: Chain, treatment: Stage, position: int, level: int) -> Chain:
+    """Return the stages up to `level`, with the treatment's after `position` of them."""
+    stages = [*chain.stages[:position], treatment]
+    had = treatment.problem.selected
+    for k in range(position, level):
+        reached = chain.descend(np.arange(len(had)), position, k)
+        confounders = [column.take(reached) for column in treatment.predictors]
+        stages.append(_within(chain.stages[k], had[reached], confounders, chain.rows[k]))
+    # A last stage at which this arm lost nobody has nothing to predict.
+    while len(stages) > position + 1 and stages[-1].problem.selected.all():
+        stages.pop()
+    return replace(chain, stages=stages)
+
+
+def _within(
+    stage: Stage, arm: np.ndarray, confounders: Sequence[Column], rows: np.ndarray
+) -> Stage:
+    """Return a stage of selection as one arm meets it; its weights were fitted on both."""
+    problem, weights = stage.problem, stage.weights
+    passed, kept = problem.selected[arm], arm[problem.selected]
+
+    def taken(columns: Sequence[Column]) -> tuple[Column, ...]:
+        distinct = {column.name: column.take(arm) for column in columns}
+        return prepare_controls(list(distinct.values()), passed)[0]
+
+    def influence(gradient: np.ndarray) -> np.ndarray:
+        both = np.zeros((len(kept), gradient.shape[1]))
+        both[kept] = gradient
+        return weights.influence(both)
+
+    mass = problem.design_weights
+    rescale = np.average(passed, weights=mass[arm]) / np.average(problem.selected, weights=mass)
+    own = replace(
+        problem,
+        controls=taken(problem.controls),
+        selected=passed,
+        design_weights=mass[arm] / mass[arm].mean(),
+        frame=problem.frame.iloc[arm],
+        cluster=None if problem.cluster is None else problem.cluster[arm],
+    )
+    logit = None if weights.logit is None else weights.logit[arm]
+    return Stage(
+        own,
+        replace(weights, ratio=weights.ratio[kept] * rescale, influence=influence, logit=logit),
+        predictors=taken([*confounders, *stage.predictors]),
+        index=taken(stage.index),
+        fitted_on=rows,
+    )
+
+
+class PotentialMeans(Moments):
+    """The mean outcome under each arm. No row shows two arms, so there are no second moments."""
+
+    def __init__(self, scope: Scope, outcome: Variable, arms: Sequence[Arm]) -> None:
+        super().__init__(scope, [outcome] * len(arms))
+        self.arms = arms
+
+    def _totals(self) -> np.ndarray:
+        means = np.hstack([arm.moments.mean for arm in self.arms])
+        first = np.column_stack([np.ones(len(means)), (means - self._centre) / self._scale])
+        return first[:, :, None] * first[:, None]
+
+    def _influence(self, products: Products) -> tuple[np.ndarray, list[Loadings]]:
+        # By group and arm, the weight of each mean in each product.
+        mixing = products.right[:, 1:] / self._scale
+        within = np.arange(self.groups.count)[:, None] == products.group
+        influence, others = np.zeros((len(self.chain.rows[0]), len(mixing))), []
+        for t, arm in enumerate(self.arms):
+            mean = arm.moments._products(np.array([[1.0, 0.0]]), np.array([[0.0, 1.0]]))
+            rows, unsettled = arm.moments._influence(mean)
+            share = within * mixing[:, t]
+            others += [(keys + t * _KEYS_APART, loadings @ share) for keys, loadings in unsettled]
+            rows = rows @ share
+            if arm.reweighted:
+                # A row's influence is the derivative by its log weight, which was itself fitted.
+                influence[self.chain.rows[-1]] += rows
+                self.chain.add_fit_influence(rows, self.chain.last, influence)
+            else:
+                influence += rows
+        return influence, others
