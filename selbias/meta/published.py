@@ -39,7 +39,9 @@ def read_published(
     notes = list(_omissions(given, case, attenuation.case))
     if attenuation.case == "none":
         given.pop("u_x", None)
-    _refuse_contradictions(frame, given, reliability_x_in)
+    # Case II never needs the selected's reliability of X, so the applicants' cannot contradict it.
+    if attenuation != Attenuation("ii", "population"):
+        _refuse_contradictions(frame, given, reliability_x_in)
     artefacts = {
         name: Artefact.of(name, values, _errors(frame, name), n) for name, values in given.items()
     }
