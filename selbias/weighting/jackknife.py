@@ -49,6 +49,8 @@ class Jackknife:
     ----------
     logit, ratio : numpy.ndarray
         Posterior means, for every row and for the selected.
+    held_out : numpy.ndarray
+        Each row's log odds of selection given the other rows' flags alone.
     parameters : float
         The effective number of parameters.
     """
@@ -57,13 +59,16 @@ class Jackknife:
         self._problem, self._logit_of, self._points = problem, logit_of, points
         small = len(points) * len(problem.selected) <= _KEPT_CELLS
         self._kept = list(self._logits()) if small else None
-        self.logit, self._fit, square = np.zeros((3, len(problem.selected)))
+        self.logit, self._fit, square, against = np.zeros((4, len(problem.selected)))
         self.ratio = np.zeros(problem.selected.sum())
         for logit, fit, ratio in self._batches():
             self.logit += logit.sum(axis=0) / len(points)
             self.ratio += ratio.sum(axis=0) / len(points)
             self._fit += fit.sum(axis=0) / len(points)
             square += (fit**2).sum(axis=0) / len(points)
+            against += np.expm1(-fit).sum(axis=0) / len(points)
+        # The posterior mean of the odds against a row's own flag is those odds without that row.
+        self.held_out = np.where(problem.selected, -1, 1) * np.log(against)
         self.parameters = problem.design_weights @ (square - self._fit**2)
 
     def influence(self, gradient: np.ndarray) -> np.ndarray:
@@ -72,6 +77,11 @@ class Jackknife:
         for _, fit, ratio in self._batches():
             total += (fit - self._fit).T @ ((ratio / self.ratio - 1) @ gradient)
         return total * (self._problem.design_weights / len(self._points))[:, None]
+
+    def logits(self, positions: np.ndarray) -> np.ndarray:
+        """Return every row's log odds at the draws in an array of positions."""
+        rows = [self._logit_of(*self._points[at]).astype(np.float32) for at in positions.ravel()]
+        return np.reshape(rows, (*positions.shape, -1))
 
     def _batches(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield log odds, log likelihoods and the selected rows' ratios, each (draw, row)."""

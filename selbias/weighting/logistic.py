@@ -1,6 +1,7 @@
 """The default weights: a Bayesian logistic model of selection."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -35,6 +36,15 @@ class Logistic:
         The right-hand side of a formula, such as ``"age + I(age**2) + C(site)"``, to be fitted
         without shrinkage. By default each control gets a linear term and a spline, and each pair
         an interaction, all shrunk as far as the data suggest.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> plain = sb.weighting.Logistic(terms="score + interview")
+    >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"], weighting=plain)
+    >>> round(float(study.weights().mean()), 6)
+    1.0
     """
 
     terms: str | None = None
@@ -51,7 +61,13 @@ class Logistic:
                 "controls; those of the controls that most affect selection came first. The result "
                 "assumes that the rest do not shape both selection and the outcome.",
             )
-        return Weights(ratio=ratio, influence=influence, logit=fit.predictor, notes=notes)
+        return Weights(
+            ratio=ratio,
+            influence=influence,
+            logit=fit.predictor,
+            ratio_draws=partial(laplace_ratios, problem, fit),
+            notes=notes,
+        )
 
     def fit_selection(self, problem: Problem) -> Fit:
         """Return the posterior of the selection model."""
@@ -74,3 +90,23 @@ class Logistic:
         matrix = matrix[:, np.ptp(matrix, axis=0) > 0]
         standard = (matrix - matrix.mean(axis=0)) / matrix.std(axis=0)
         return plain_design(np.column_stack([np.ones(len(matrix)), standard]))
+
+
+def laplace_ratios(problem: Problem, fit: Fit, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the selected rows' ratios at independent draws from a fit's normal posterior."""
+    draws = rng.multivariate_normal(
+        fit.coefficients, fit.covariance, (1, count), check_valid="ignore", method="eigh"
+    )
+    return ratios_at(problem, fit.design, draws)
+
+
+def ratios_at(problem: Problem, design: Design, coefficients: np.ndarray) -> np.ndarray:
+    """Return the selected rows' ratios at coefficients shaped (chain, draw, feature)."""
+    logits = logits_at(design.take(np.flatnonzero(problem.selected)), coefficients)
+    return ratio_from_logit(problem, logits)[0]
+
+
+def logits_at(design: Design, coefficients: np.ndarray) -> np.ndarray:
+    """Return the log odds, shaped (chain, draw, row), at such coefficients."""
+    logits = design.times(coefficients.reshape(-1, design.width).T).T
+    return logits.reshape(*coefficients.shape[:2], -1)

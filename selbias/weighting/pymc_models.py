@@ -1,11 +1,13 @@
 """Selection models that are sampled by NUTS: two ready-made ones, and any of the user's own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
+from scipy.special import expit, log_expit
 
 from selbias.data.controls import MARKER_SUFFIX, prepare_controls
 from selbias.data.frames import Column, read_column, series_of
@@ -13,15 +15,21 @@ from selbias.errors import DataError
 from selbias.glm.design import Design
 from selbias.weighting.base import Problem, Weights, ratio_from_logit
 from selbias.weighting.jackknife import Jackknife, laplace_influence
-from selbias.weighting.logistic import Logistic
+from selbias.weighting.likelihood import pointwise, with_likelihood
+from selbias.weighting.logistic import Logistic, logits_at, ratios_at
 from selbias.weighting.nuts import compile_model
 from selbias.weighting.sampled import Sampled
-from selbias.weighting.user_model import checked_model, logit_function, with_design_weights
+from selbias.weighting.traces import kept_draws, labels_of, points, reported_names, with_rows
+from selbias.weighting.user_model import checked_model, logit_function
 from selbias.weighting.whitened import whitened_model
 
 MOST_CELLS = 50_000_000
 # The jackknife's noise adds about (effective parameters / draws) of the weights' own variance.
 _MOST_NOISE = 0.2
+# The typical posterior variance of a row's log odds, which is how far its own flag moves them.
+_MOST_OWN_PULL = 0.25
+# Past this many rows, the pointwise log likelihood would dwarf the rest of a result.
+_MOST_ROWS_FOR_LOO = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +47,20 @@ class PyMCLogistic(Sampled, Logistic):
         Kept and discarded draws in each chain, and the number of chains.
     target_accept : float
         Higher values take smaller steps, which prevents divergences.
+
+    Raises
+    ------
+    DataError
+        From an estimate, if the sampler does not converge or the model is too large.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=500).data
+    >>> nuts = sb.weighting.PyMCLogistic(draws=500, chains=2)
+    >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"], weighting=nuts)
+    >>> study.mean("performance").diagnostics.sampler.divergences  # doctest: +SKIP
+    0
     """
 
     tune: int = 150
@@ -50,7 +72,11 @@ class PyMCLogistic(Sampled, Logistic):
         factors = [] if fit.design.indicators is None else ["spread"]
         model = whitened_model(fit, problem.selected)
         trace, health = self._run(model, problem.seed, ["coefficients", *factors])
-        draws = trace["posterior"]["coefficients"].to_numpy().reshape(-1, fit.design.width).T
+        posterior = {
+            name: trace["posterior"][name].to_numpy() for name in ["coefficients", *factors]
+        }
+        sampled = posterior["coefficients"]
+        draws = sampled.reshape(-1, fit.design.width).T
         chosen = fit.design.take(np.flatnonzero(problem.selected))
         ratio, slope = np.empty((2, chosen.n_rows))
         for block in chosen.blocks():
@@ -62,6 +88,12 @@ class PyMCLogistic(Sampled, Logistic):
             influence=laplace_influence(fit, problem.selected, slope),
             logit=fit.design.times(draws.mean(axis=1)),
             sampler=health,
+            trace=_kept_trace(
+                problem, trace, posterior, lambda kept: logits_at(fit.design, sampled[:, kept])
+            ),
+            ratio_draws=lambda count, _: ratios_at(
+                problem, fit.design, sampled[:, kept_draws(trace, 1, count)]
+            ),
         )
 
     def _design(self, problem: Problem) -> Design:
@@ -89,6 +121,20 @@ class Hierarchical(PyMCLogistic):
         The column or columns of group labels, which may be numbers.
     terms, draws, tune, chains, target_accept
         As for `PyMCLogistic`; `terms` are those of the other controls.
+
+    Raises
+    ------
+    DataError
+        From an estimate, if `by` names no column or the sampler does not converge.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=500).data
+    >>> by_site = sb.weighting.Hierarchical("site")
+    >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"], weighting=by_site)
+    >>> study.mean("performance").trace["posterior"]["spread"].shape  # doctest: +SKIP
+    (4, 1000, 1)
     """
 
     by: str | Sequence[str]
@@ -149,6 +195,31 @@ class PyMCModel(Sampled):
         as a boolean column whose name is in ``frame.attrs["selected"]``.
     draws, tune, chains, target_accept
         As for `PyMCLogistic`.
+
+    Raises
+    ------
+    DataError
+        From an estimate, if the model observes anything but the flag or does not converge, or if it
+        has effects for groups of a few rows and the study has no ``controls=``.
+
+    References
+    ----------
+    Giordano and Broderick (2023), "The Bayesian infinitesimal jackknife for variance".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> def probit(frame):
+    ...     import pymc as pm
+    ...     z = (frame[["score", "interview"]].to_numpy() - [100, 50]) / [15, 10]
+    ...     with pm.Model() as model:
+    ...         index = pm.Normal("a") + z @ pm.Normal("b", shape=2)
+    ...         pm.Bernoulli("flag", pm.math.invprobit(index), observed=frame["hired"])
+    ...     return model
+    >>> pool = sb.examples.hiring_example(n=500).data
+    >>> study = sb.Study(pool, selected="hired", weighting=sb.weighting.PyMCModel(probit))
+    >>> list(study.mean("performance").trace["posterior"])  # doctest: +SKIP
+    ['a', 'b']
     """
 
     model: Any
@@ -158,30 +229,66 @@ class PyMCModel(Sampled):
     def weigh(self, problem: Problem) -> Weights:
         model = checked_model(self.model, problem)
         logit_of = logit_function(model, problem)
-        names = [variable.name for variable in model.free_RVs]
-        # Deterministics are left out of the trace, since they often have a value for every row.
-        compiled = compile_model(with_design_weights(model, problem), var_names=names)
-        try:
-            trace, health = self._run(compiled, problem.seed, names)
-        except RuntimeError as error:
-            raise DataError(
-                "The selection model could not be sampled. Check that its predictors have no "
-                "missing values and are standardised, and see what model.debug() reports."
-            ) from error
-        arrays = [trace["posterior"][name].to_numpy() for name in names]
-        points = list(zip(*(a.reshape(-1, *a.shape[2:]) for a in arrays), strict=True))
-        jackknife = Jackknife(problem, logit_of, points)
-        notes = []
-        if jackknife.parameters > _MOST_NOISE * len(points):
-            notes.append(
-                f"The selection model has about {jackknife.parameters:,.0f} effective parameters "
-                f"for {len(points):,} draws, so Monte Carlo noise widens the intervals. More draws "
-                "would narrow them."
-            )
+        free = [variable.name for variable in model.free_RVs]
+        names = reported_names(model, len(problem.selected))
+        weighted = with_likelihood(model, (problem.design_weights * pointwise(model)).sum())
+        trace, health = self._run(compile_model(weighted, var_names=names), problem.seed, free)
+        draws = points(trace, free)
+        jackknife = Jackknife(problem, logit_of, draws)
+        places = np.arange(len(draws)).reshape(self.chains, -1)
+        posterior = {name: trace["posterior"][name].to_numpy() for name in names}
+
+        def logits(kept: slice) -> np.ndarray:
+            return jackknife.logits(places[:, kept])
+
+        def ratio_draws(count: int, _: np.random.Generator) -> np.ndarray:
+            chosen = logits(kept_draws(trace, 1, count))[..., problem.selected]
+            return ratio_from_logit(problem, chosen.astype(float))[0]
+
         return Weights(
             ratio=jackknife.ratio,
             influence=jackknife.influence,
-            logit=jackknife.logit,
+            # Beside the controls, what a row's flag says of its group's effect helps to predict
+            # its outcome. Without them it would be mistaken for a difference in the controls.
+            logit=jackknife.logit if problem.controls else jackknife.held_out,
             sampler=health,
-            notes=tuple(notes),
+            notes=tuple(_cautions(problem, jackknife, len(draws))),
+            trace=_kept_trace(problem, trace, posterior, logits, labels_of(model, names)),
+            ratio_draws=ratio_draws,
         )
+
+
+def _cautions(problem: Problem, jackknife: Jackknife, draws: int) -> Iterator[str]:
+    chance = expit(jackknife.logit)
+    size = f"The selection model has about {jackknife.parameters:,.0f} effective parameters"
+    if jackknife.parameters > _MOST_OWN_PULL * problem.design_weights @ (chance * (1 - chance)):
+        found = f"{size} for {len(chance):,} rows, so weights alone cannot undo what they describe."
+        if not problem.controls:
+            raise DataError(
+                f"{found} Name the model's predictors in controls=, apart from the labels of its "
+                "small groups, so that an outcome model can do so."
+            )
+        yield f"{found} The result leans on the outcome model: put every predictor in controls=."
+    if jackknife.parameters > _MOST_NOISE * draws:
+        yield (
+            f"{size} for {draws:,} draws, so Monte Carlo noise widens the intervals. More draws "
+            "would narrow them."
+        )
+
+
+def _kept_trace(
+    problem: Problem,
+    trace: Any,
+    posterior: Mapping[str, np.ndarray],
+    logits: Callable[[slice], np.ndarray],
+    labels: Mapping[str, Any] | None = None,
+) -> Any:
+    """Return the trace with the flags and their log likelihood, from `logits` at some draws."""
+    flags, by_draw = problem.selected, {}
+    if len(flags) <= _MOST_ROWS_FOR_LOO:
+        signed = logits(kept_draws(trace, len(flags))) * np.where(flags, 1, -1)
+        by_draw["log_likelihood"] = log_expit(signed).astype(np.float32)
+    index = problem.frame.index if len(problem.frame) else pd.RangeIndex(len(flags))
+    labels = labels or {"dims": {}, "coords": {}}
+    name = f"{problem.name}_flag" if problem.name in posterior else str(problem.name)
+    return with_rows(trace, posterior, name, index, flags.astype(int), by_draw, **labels)

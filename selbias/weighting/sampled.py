@@ -1,8 +1,8 @@
-"""What all selection models that are sampled by NUTS share."""
+"""What the models of selection and of outcomes that are sampled by NUTS share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from selbias.errors import DataError
 from selbias.weighting.nuts import check_settings, sample
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _MOST_R_HAT = 1.05
 _LEAST_ESS = 100
+_CAREFUL = 0.99
 _MOST_DIVERGENT_SHARE = 0.02
 
 
@@ -24,6 +25,7 @@ class Sampled:
     tune: int = 500
     chains: int = 4
     target_accept: float = 0.9
+    _subject: ClassVar[str] = "selection model"
 
     def __post_init__(self) -> None:
         check_settings(draws=self.draws, tune=self.tune, chains=self.chains)
@@ -31,23 +33,30 @@ class Sampled:
             raise DataError(f"target_accept must lie between 0 and 1; got {self.target_accept!r}.")
 
     def _run(self, model: Any, seed: int, names: Sequence[str]) -> tuple["DataTree", SamplerHealth]:
-        trace = sample(
-            model,
-            draws=self.draws,
-            tune=self.tune,
-            chains=self.chains,
-            seed=seed,
-            target_accept=self.target_accept,
+        """Sample a compiled model, and once more with smaller steps and more tuning if need be."""
+        for tune, accept in [(self.tune, self.target_accept), (2 * self.tune, _CAREFUL)]:
+            try:
+                trace = sample(
+                    model,
+                    draws=self.draws,
+                    tune=tune,
+                    chains=self.chains,
+                    seed=seed,
+                    target_accept=max(accept, self.target_accept),
+                )
+            except RuntimeError as error:
+                raise DataError(
+                    f"The {self._subject} could not be sampled. Check that its predictors have no "
+                    "missing values and are standardised, and see what model.debug() reports."
+                ) from error
+            health = SamplerHealth.of(trace, names)
+            divergent = health.divergences > _MOST_DIVERGENT_SHARE * self.draws * self.chains
+            if not divergent and health.r_hat <= _MOST_R_HAT and health.ess >= _LEAST_ESS:
+                return trace, health
+        raise DataError(
+            f"The {self._subject} did not converge ({health}), so it cannot be trusted. Give it "
+            f"more draws, as in {type(self).__name__}(..., draws={4 * self.draws}, "
+            f"tune={4 * self.tune}). In a model of your own, standardise the predictors, give "
+            "every parameter a proper prior, and write group effects as an SD times standard "
+            "normals. The default model needs no sampler."
         )
-        health = SamplerHealth.of(trace, names)
-        divergent = health.divergences > _MOST_DIVERGENT_SHARE * self.draws * self.chains
-        if divergent or health.r_hat > _MOST_R_HAT or health.ess < _LEAST_ESS:
-            raise DataError(
-                f"The selection model did not converge ({health}), so its weights cannot be "
-                f"trusted. Raise {'target_accept' if divergent else 'draws and tune'}, as in "
-                f"selbias.weighting.{type(self).__name__}(..., draws={4 * self.draws}, "
-                f"tune={4 * self.tune}, target_accept=0.99). In a model of your own, standardise "
-                "the predictors and give every parameter a proper prior. The default, "
-                "weighting='logistic', needs no sampler."
-            )
-        return trace, health

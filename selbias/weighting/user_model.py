@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from selbias.errors import DataError, listing
+from selbias.errors import DataError
 from selbias.weighting.base import Problem
+from selbias.weighting.likelihood import observed_values, observed_variable
 
 _FARTHEST_LOGIT = 40.0
 
@@ -19,45 +20,15 @@ def checked_model(model: Any, problem: Problem) -> Any:
         frame[problem.name] = problem.selected
         frame.attrs = {"selected": problem.name}
         model = model(frame)
-    if not hasattr(model, "observed_RVs"):
-        raise DataError(
-            "A selection model must be a pm.Model, or a function that returns one; got "
-            f"{type(model).__name__}."
-        )
-    _refuse_other_data(model)
-    _check_flag(model, problem)
+    rule = (
+        "the selection flag, as in pm.Bernoulli(..., observed=flag), and no other data: an outcome "
+        "would feed back into the weights"
+    )
+    _check_flag(observed_variable(model, "selection model", rule), observed_values(model), problem)
     return model
 
 
-def _refuse_other_data(model: Any) -> None:
-    from pytensor.graph.traversal import graph_inputs
-
-    def holds_data(potential: Any) -> bool:
-        inputs = graph_inputs([potential], blockers=model.free_RVs)
-        return any(
-            np.size(v.get_value() if hasattr(v, "get_value") else getattr(v, "data", 0)) > 1
-            for v in inputs
-        )
-
-    observed = [*model.observed_RVs, *filter(holds_data, model.potentials)]
-    if len(observed) != 1 or not model.observed_RVs:
-        raise DataError(
-            "A selection model must observe the selection flag, as in pm.Bernoulli(..., "
-            "observed=flag), and no other data: an outcome would feed back into the weights. This "
-            f"one takes data through {listing(v.name for v in observed) or 'no variable'}."
-        )
-    if not model.free_RVs:
-        raise DataError("The selection model has no parameters. Pass known chances as propensity=.")
-    if model.discrete_value_vars:
-        raise DataError(
-            f"NUTS cannot sample the discrete {listing(v.name for v in model.discrete_value_vars)} "
-            "in the selection model. Sum it out, and check that the observed flag has no gaps."
-        )
-
-
-def _check_flag(model: Any, problem: Problem) -> None:
-    flag = model.observed_RVs[0]
-    values = np.asarray(model.rvs_to_values[flag].eval(mode="FAST_COMPILE"))
+def _check_flag(flag: Any, values: np.ndarray, problem: Problem) -> None:
     if values.shape != problem.selected.shape:
         found = f"has the shape {values.shape}, but this stage has {len(problem.selected):,} rows"
     elif wrong := int((values != problem.selected).sum()):
@@ -92,20 +63,3 @@ def logit_function(model: Any, problem: Problem) -> Callable[..., np.ndarray]:
         return np.clip(chosen - passed_over, -_FARTHEST_LOGIT, _FARTHEST_LOGIT)
 
     return logit_of
-
-
-def with_design_weights(model: Any, problem: Problem) -> Any:
-    """Return a copy in which each row's likelihood counts by its design weight."""
-    import pymc as pm
-
-    if np.ptp(problem.design_weights) == 0:
-        return model
-    try:
-        copy = model.copy()
-    except NotImplementedError as error:
-        raise DataError(f"The selection model cannot take design weights: {error}.") from error
-    flag = copy.observed_RVs[0]
-    with copy:
-        fit = pm.logp(flag, problem.selected.astype(flag.dtype), warn_rvs=False)
-        pm.Potential("design weights", ((problem.design_weights - 1) * fit).sum())
-    return copy

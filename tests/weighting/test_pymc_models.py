@@ -1,16 +1,20 @@
+import pickle
 import signal
 from dataclasses import replace
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
 from arviz_base import from_dict
+from scipy import stats
 from scipy.special import expit, log_expit, logsumexp, softmax
+from statsmodels.discrete.discrete_model import Logit
 
 import selbias as sb
 from benchmarks.overlap import problem_of
-from selbias.weighting import Hierarchical, PyMCLogistic, PyMCModel, jackknife, nuts
+from selbias.weighting import Hierarchical, Logistic, PyMCLogistic, PyMCModel, jackknife, nuts
 from selbias.weighting.sampler_health import SamplerHealth
 from selbias.weighting.whitened import SPREAD_PRIOR, whitened_model
 
@@ -47,6 +51,7 @@ def test_nuts_agrees_with_the_default(estimator, capfd):
     health = sampled.diagnostics.sampler
     assert (health.r_hat < 1.01, health.ess > 2000, health.divergences) == (True, True, 0)
     assert capfd.readouterr().out == ""
+    assert 1 < az.loo(sampled.trace).p < 12
 
 
 def test_the_seed_fixes_the_weights():
@@ -118,6 +123,14 @@ def test_the_jackknife_matches_a_conjugate_posterior_under_design_weights(monkey
     assert weights.influence(gradient)[:, 0] == pytest.approx(exact, rel=0.12)
     assert not model.potentials
 
+    drawn = weights.ratio_draws(12_000, None)[..., np.flatnonzero(team[hired] == 0)[0]]
+    chance = hits.sum() / rows.sum() / drawn
+    exact_draws = stats.beta(1 + hits[0], 1 + rows[0] - hits[0])
+    assert drawn.shape == (4, 3000)
+    assert stats.kstest(chance.ravel(), exact_draws.cdf).statistic < 0.03
+    fit = stats.bernoulli.logpmf(hired[0], weights.trace["posterior"]["chance"][..., team[0]])
+    assert weights.trace["log_likelihood"]["selected"][..., 0].values == pytest.approx(fit, 1e-4)
+
 
 def test_a_users_model_needs_no_controls_and_agrees_with_the_default():
     frame = pool()
@@ -125,6 +138,49 @@ def test_a_users_model_needs_no_controls_and_agrees_with_the_default():
     fast = study(frame, "logistic").correlation("score", "y")
     assert own.estimate == pytest.approx(fast.estimate, abs=0.3 * fast.draws.std())
     assert own.draws.std() == pytest.approx(fast.draws.std(), rel=0.15)
+    assert list(own.trace["posterior"]) == ["b"]
+    assert az.loo(own.idata).p == pytest.approx(2, abs=0.4)
+
+
+def test_held_out_odds_are_those_of_a_conjugate_posterior_without_the_row():
+    hired = np.arange(12) < 4
+    problem = problem_of(pd.DataFrame({"x": np.arange(12.0)}), hired)
+    chances = stats.beta(1 + 4, 1 + 8).ppf(np.arange(0.5, 4000) / 4000)
+    found = jackknife.Jackknife(
+        problem, lambda p: np.full(12, np.log(p / (1 - p))), [(p,) for p in chances]
+    )
+    assert np.exp(found.held_out) == pytest.approx(np.where(hired, 4 / 9, 5 / 8), rel=0.01)
+
+
+def test_effects_for_groups_of_four_need_controls_and_then_remove_the_bias():
+    rng = np.random.default_rng(1)
+    x, group = rng.normal(size=2400), np.arange(2400) // 4
+    effect = 1.5 * rng.normal(size=600)[group]
+    hired, y = rng.random(2400) < expit(x + effect), x + effect / 2 + rng.normal(size=2400) / 2
+    frame = pd.DataFrame({"x": x, "hired": hired, "y": np.where(hired, y, np.nan)})
+    with pm.Model() as model:
+        varying = pm.HalfNormal("sd", 2) * pm.Normal("z", shape=600)
+        pm.Bernoulli("flag", logit_p=pm.Normal("b", 0, 2) * x + varying[group], observed=hired)
+    weighting = PyMCModel(model, draws=500, tune=150, chains=2)
+    with pytest.raises(sb.DataError, match="predictors in controls="):
+        sb.Study(frame, selected="hired", weighting=weighting).mean("y")
+    result = sb.Study(frame, selected="hired", controls=["x"], weighting=weighting).mean("y")
+    assert result.uncorrected - y.mean() > 0.55
+    assert result.estimate == pytest.approx(y.mean(), abs=0.1)
+    assert any("leans on the outcome model" in note for note in result.notes)
+
+
+def test_the_default_weights_have_the_posterior_of_a_logistic_regression():
+    frame = pool(4000)
+    problem = problem_of(frame[["score"]], frame.hired.to_numpy())
+    weights = Logistic(terms="score").weigh(problem)
+    drawn = pickle.loads(pickle.dumps(weights.ratio_draws))(4000, np.random.default_rng(0))
+    fit = Logit(frame.hired, np.column_stack([np.ones(4000), frame.score])).fit(disp=0)
+    rows = fit.model.exog[frame.hired]
+    logits = -np.log(drawn[0] / frame.hired.mean() - 1)
+    assert logits.mean(axis=0) == pytest.approx(rows @ fit.params, abs=0.01)
+    variance = np.einsum("ij,jk,ik->i", rows, fit.cov_params(), rows)
+    assert logits.var(axis=0) == pytest.approx(variance, rel=0.08)
 
 
 def test_a_function_builds_the_model_for_a_reference_sample():

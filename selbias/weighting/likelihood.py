@@ -1,0 +1,78 @@
+"""The likelihood of a model that a user wrote in PyMC: checked, split by row, and reweighted."""
+
+from typing import Any
+
+import numpy as np
+
+from selbias.errors import DataError, listing
+
+
+def observed_variable(model: Any, subject: str, rule: str) -> Any:
+    """Return the one variable through which a model that NUTS can sample takes its data.
+
+    `subject` names the model, and `rule` says what it must observe.
+    """
+    if not hasattr(model, "observed_RVs"):
+        raise DataError(f"The {subject} must be a pm.Model; got {type(model).__name__}.")
+    from pytensor.graph.traversal import graph_inputs
+
+    def holds_data(potential: Any) -> bool:
+        inputs = graph_inputs([potential], blockers=model.free_RVs)
+        return any(
+            np.size(v.get_value() if hasattr(v, "get_value") else getattr(v, "data", 0)) > 1
+            for v in inputs
+        )
+
+    observed = [*model.observed_RVs, *filter(holds_data, model.potentials)]
+    if len(observed) != 1 or not model.observed_RVs:
+        raise DataError(
+            f"The {subject} must observe {rule}. This one takes data through "
+            f"{listing(v.name for v in observed) or 'no variable'}."
+        )
+    if not model.free_RVs:
+        raise DataError(f"The {subject} has no parameters to learn.")
+    if model.discrete_value_vars:
+        raise DataError(
+            f"NUTS cannot sample the discrete {listing(v.name for v in model.discrete_value_vars)} "
+            f"in the {subject}. Sum it out, and check that the observed values have no gaps."
+        )
+    return model.observed_RVs[0]
+
+
+def observed_values(model: Any) -> np.ndarray:
+    """Return the data of a model's one observed variable."""
+    return np.asarray(model.rvs_to_values[model.observed_RVs[0]].eval(mode="FAST_COMPILE"))
+
+
+def pointwise(model: Any, rows: Any = slice(None)) -> Any:
+    """Return the log likelihood of some rows, as an expression in the model's parameters."""
+    import pymc as pm
+    from pytensor.tensor.random.op import RandomVariable
+
+    variable = model.observed_RVs[0]
+    values, node = model.rvs_to_values[variable], variable.owner
+    if not isinstance(node.op, RandomVariable):
+        return pm.logp(variable, values, warn_rvs=False)[rows]
+    # Picking the rows first keeps a zero density on any other row out of the gradient.
+    picked = [
+        part[rows] if part.ndim > own and not part.type.broadcastable[0] else part
+        for part, own in zip(node.op.dist_params(node), node.op.ndims_params, strict=True)
+    ]
+    return pm.logp(node.op.make_node(None, None, *picked).out, values[rows], warn_rvs=False)
+
+
+def with_likelihood(model: Any, log_likelihood: Any) -> Any:
+    """Return a model with the same parameters and priors, and this total as its likelihood."""
+    import pymc as pm
+
+    with pm.Model(model=None, check_bounds=model.check_bounds) as twin:
+        for variable in model.free_RVs:
+            transform = model.rvs_to_transforms[variable]
+            start = model.rvs_to_initial_values[variable]
+            twin.register_rv(variable, variable.name, default_transform=transform, initval=start)
+        for variable in model.deterministics:
+            pm.Deterministic(variable.name, variable)
+        for variable in model.potentials:
+            pm.Potential(variable.name, variable)
+        pm.Potential("weighted likelihood", log_likelihood)
+    return twin
