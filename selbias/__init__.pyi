@@ -1,6 +1,7 @@
 from . import classical as classical
 from . import examples as examples
 from . import learn as learn
+from . import outcome as outcome
 from . import stories as stories
 from . import weighting as weighting
 from .data.files import read_table as read_table

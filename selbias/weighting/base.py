@@ -61,6 +61,11 @@ class Problem:
     def basis(self) -> Basis:
         return Basis(self.selected)
 
+    @cached_property
+    def sampled(self) -> list[tuple[Any, Any]]:
+        """Outcome models that were sampled on this stage, with their fits, for later questions."""
+        return []
+
     def require_rows(self, method: str) -> None:
         """Refuse margins, on behalf of a method that needs the population's rows."""
         if self.margins is not None:

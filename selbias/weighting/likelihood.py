@@ -1,8 +1,10 @@
 """The likelihood of a model that a user wrote in PyMC: checked, split by row, and reweighted."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from selbias.errors import DataError, listing
 
@@ -14,14 +16,9 @@ def observed_variable(model: Any, subject: str, rule: str) -> Any:
     """
     if not hasattr(model, "observed_RVs"):
         raise DataError(f"The {subject} must be a pm.Model; got {type(model).__name__}.")
-    from pytensor.graph.traversal import graph_inputs
 
     def holds_data(potential: Any) -> bool:
-        inputs = graph_inputs([potential], blockers=model.free_RVs)
-        return any(
-            np.size(v.get_value() if hasattr(v, "get_value") else getattr(v, "data", 0)) > 1
-            for v in inputs
-        )
+        return any(values.size > 1 for values in data_in(potential, model.free_RVs))
 
     observed = [*model.observed_RVs, *filter(holds_data, model.potentials)]
     if len(observed) != 1 or not model.observed_RVs:
@@ -37,6 +34,25 @@ def observed_variable(model: Any, subject: str, rule: str) -> Any:
             f"in the {subject}. Sum it out, and check that the observed values have no gaps."
         )
     return model.observed_RVs[0]
+
+
+def data_in(expression: Any, blockers: Sequence[Any] = ()) -> list[np.ndarray]:
+    """Return copies of the arrays whose values, and not just shapes, an expression depends on."""
+    from pytensor.graph.traversal import walk
+    from pytensor.tensor.shape import Shape, Shape_i
+
+    def parents(variable: Any) -> list[Any]:
+        node = variable.owner
+        ends = node is None or variable in blockers or isinstance(node.op, Shape | Shape_i)
+        return [] if ends else node.inputs
+
+    found = [
+        leaf.get_value() if hasattr(leaf, "get_value") else getattr(leaf, "data", None)
+        for leaf in walk([expression], parents)
+        if leaf.owner is None
+    ]
+    found = [sparse.csr_array(one).indices if sparse.issparse(one) else one for one in found]
+    return [values for values in found if isinstance(values, np.ndarray)]
 
 
 def observed_values(model: Any) -> np.ndarray:
@@ -58,7 +74,8 @@ def pointwise(model: Any, rows: Any = slice(None)) -> Any:
         part[rows] if part.ndim > own and not part.type.broadcastable[0] else part
         for part, own in zip(node.op.dist_params(node), node.op.ndims_params, strict=True)
     ]
-    return pm.logp(node.op.make_node(None, None, *picked).out, values[rows], warn_rvs=False)
+    fewer = node.op.make_node(node.op.rng_param(node), None, *picked).default_output()
+    return pm.logp(fewer, values[rows], warn_rvs=False)
 
 
 def with_likelihood(model: Any, log_likelihood: Any) -> Any:

@@ -174,13 +174,22 @@ def test_the_default_weights_have_the_posterior_of_a_logistic_regression():
     frame = pool(4000)
     problem = problem_of(frame[["score"]], frame.hired.to_numpy())
     weights = Logistic(terms="score").weigh(problem)
-    drawn = pickle.loads(pickle.dumps(weights.ratio_draws))(4000, np.random.default_rng(0))
+    drawn = weights.ratio_draws(4000, np.random.default_rng(0))
     fit = Logit(frame.hired, np.column_stack([np.ones(4000), frame.score])).fit(disp=0)
     rows = fit.model.exog[frame.hired]
     logits = -np.log(drawn[0] / frame.hired.mean() - 1)
     assert logits.mean(axis=0) == pytest.approx(rows @ fit.params, abs=0.01)
     variance = np.einsum("ij,jk,ik->i", rows, fit.cov_params(), rows)
     assert logits.var(axis=0) == pytest.approx(variance, rel=0.08)
+
+
+def test_weight_draws_are_labelled_centred_on_the_weights_and_survive_pickling():
+    fitted = study(pool(), "logistic", draws=500)
+    draws, weights = fitted.weight_draws(), fitted.weights()
+    assert draws.sizes == {"chain": 1, "draw": 500, "row": len(weights)}
+    assert list(draws["row"]) == list(weights.index)
+    assert draws.median(["chain", "draw"]).values == pytest.approx(weights.to_numpy(), rel=0.06)
+    assert pickle.loads(pickle.dumps(fitted)).weight_draws().equals(draws)
 
 
 def test_a_function_builds_the_model_for_a_reference_sample():
