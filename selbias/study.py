@@ -65,7 +65,8 @@ class Study(Reporting, Effects):
     seen : bool or dict, optional
         Whether those who selected had seen the values that a control now lacks, in all or by name.
     rater : str, optional
-        A column that says who rated each selected row.
+        A column that says who rated each selected row. Leniency is then removed from the outcome
+        by partial pooling, and intervals allow for people who share a rater.
     cluster, population_cluster : str, optional
         Columns of ids, for rows that were sampled or rated together. Ids may start afresh in each
         stratum. A reference sample that has the column `cluster` is clustered by it too.

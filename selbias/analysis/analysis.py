@@ -11,7 +11,8 @@ import pandas as pd
 from selbias.analysis.fitting import Fitted
 from selbias.analysis.groups import read_groups
 from selbias.analysis.identification import Identification
-from selbias.analysis.options import Options
+from selbias.analysis.options import Options, as_names
+from selbias.analysis.rated import Rated
 from selbias.data.table import Table
 from selbias.data.variables import Variable, known_from, read_variables
 from selbias.errors import DataError, listing
@@ -73,7 +74,12 @@ class Analysis:
         }
 
     def variables(self, names: Sequence[Any]) -> list[Variable]:
-        return read_variables(self.table, names, self.levels)
+        return [self.rated.adjusted(v) for v in read_variables(self.table, names, self.levels)]
+
+    @cached_property
+    def rated(self) -> Rated:
+        controls, asked = self.identification.all_controls, as_names([*self.x, *as_names(self.by)])
+        return Rated(self.fitted, self.options.rater, controls, asked, self.y)
 
     @cached_property
     def groups(self) -> Groups:
@@ -109,6 +115,7 @@ class Analysis:
             "draws": options.draws,
             "seed": options.seed,
             "noise": self.fitted.noise,
+            "shared": self.rated.loadings,
         }
         if self.estimator == "weights":
             return Population(chain=self.fitted.weights_chain(options.stabilize), **common)
@@ -134,7 +141,8 @@ class Analysis:
         """The selected taken at face value, with their design weights."""
         stages = [Stage(s.problem, Unweighted().weigh(s.problem)) for s in self.fitted.stages]
         chain, seed = Chain(stages, "snips"), self.options.seed
-        return Population(chain=chain, groups=self.groups, seed=seed, noise=self.fitted.noise)
+        noise, shared = self.fitted.noise, self.rated.loadings
+        return Population(chain=chain, groups=self.groups, seed=seed, noise=noise, shared=shared)
 
     @cached_property
     def extrapolation(self) -> float:
@@ -168,7 +176,7 @@ class Analysis:
         shared: dict[str, Any] = {
             "method": self._method(),
             "diagnostics": diagnose(self._evidence(draws, points), fits),
-            "notes": (*notes, *draws.notes, *self._notes()),
+            "notes": (*notes, *draws.notes, *self.rated.notes(), *self._notes()),
         }
         results = {
             name: self._labelled(

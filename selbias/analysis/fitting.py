@@ -34,6 +34,7 @@ class Fitted:
     uncarried: tuple[np.ndarray, ...]
     notes: tuple[str, ...]
     noise: Noise
+    leniency: dict[Any, Any] = field(default_factory=dict)
     _chains: dict[str | None, Chain] = field(default_factory=dict)
     _models: dict[Any, OutcomeModels] = field(default_factory=dict)
     _known: dict[Any, tuple[Column, ...]] = field(default_factory=dict)

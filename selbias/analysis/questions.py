@@ -108,6 +108,9 @@ def from_weights(analysis: Analysis, names: Sequence[Any], function: Callable[..
         analysis, options=replace(analysis.options, estimator="weights", outcome_model=None)
     )
     rows = analysis.table.frame.loc[analysis.table.selected, list(names)]
+    if analysis.options.rater is not None:
+        for name, rating in zip(analysis.y, analysis.variables(analysis.y), strict=True):
+            rows[name] = analysis.population.chain.values(rating, analysis.table.last)
 
     def call(weights: np.ndarray) -> Any:
         return function(rows.copy(deep=False), pd.Series(weights, rows.index, name="weight"))

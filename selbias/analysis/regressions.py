@@ -32,6 +32,7 @@ def regress(
     predictors, outcome = regression_variables(regression, analysis.table, analysis.levels)
     analysis, notes = _for_mixed_terms(analysis, predictors)
     predictors, outcome = [_typed(analysis, v) for v in predictors], _typed(analysis, outcome)
+    outcome = analysis.rated.adjusted(outcome, remove=family == "gaussian")
     intercept = regression.has_intercept
     estimands.require_estimable(analysis.observed, predictors, intercept=intercept)
     if not analysis.table.nested:

@@ -34,6 +34,11 @@ def function_of_weights(
     through_fit = np.zeros((len(chain.rows[0]), len(point)))
     chain.add_fit_influence(slopes, chain.last, through_fit)
     draws = np.array(values) + [(one - 1) @ through_fit for one in _multipliers(population)]
+    if population.shared is not None and population.noise is not None:
+        through_fit[selected] += slopes
+        rng = population.noise.stream("shared")
+        for _, loadings in population.shared(through_fit):
+            draws += rng.standard_normal((len(draws), len(loadings))) @ loadings
     pull = slopes[:, 0] / (draws[:, 0].std() or 1)
     return Draws({"value": np.vstack([point, draws])[:, None]}, pull)
 

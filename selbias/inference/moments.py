@@ -78,6 +78,8 @@ class Scope:
         0 for point estimates alone, which need no `noise`.
     unknown : callable or None
         Takes the rows' influences, and gives loadings on what margins leave unknown.
+    shared : callable or None
+        The same for errors that rows have in common, as when they share a rater.
     """
 
     chain: Chain
@@ -86,6 +88,7 @@ class Scope:
     seed: int = 0
     noise: Noise | None = None
     unknown: Callable[[np.ndarray], Loadings] | None = None
+    shared: Callable[[np.ndarray], list[Loadings]] | None = None
 
 
 class Moments(ABC):
@@ -157,6 +160,8 @@ class Moments(ABC):
         influence, others = self._influence(products)
         if self.scope.unknown is not None:
             others.append(self.scope.unknown(influence))
+        if self.scope.shared is not None:
+            others += self.scope.shared(influence)
         pulls = influence[self.chain.rows[-1]]
         group = np.r_[products.group, 0]
         if mass_influence is not None:

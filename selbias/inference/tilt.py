@@ -43,6 +43,7 @@ class Tilt:
     def of_those_who_failed(self, variable: Variable) -> Prediction:
         """Return a variable's prediction at the stage, tilted for the rows that failed it."""
         prediction = self.models.predictions(variable)[self.stage]
+        move: Move
         if variable is self.y and variable.binary:
             move, influence = self._exact_move, np.zeros((len(self._weights(self.stage)), 2))
         elif variable.binary:

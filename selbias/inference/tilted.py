@@ -28,7 +28,9 @@ def tilted(population: Population, tilt: Tilt) -> Population:
     if population.models is None:
         return replace(population, chain=chain)
     models = _TiltedModels(**_fields(population.models, OutcomeModels), tilt=tilt)
-    return _TiltedPopulation(**_fields(population, Population) | {"models": models}, weights=chain)
+    return _TiltedPopulation(
+        **_fields(replace(population, models=models), Population), weights=chain
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -37,8 +37,9 @@ class Curve:
         if not at.min(initial=np.inf) < np.log(odds_ratio) < at.max(initial=-np.inf):
             return np.full(4, np.nan)
         rows[:, -1] = np.log(rows[:, -1])
-        polynomial = np.polynomial.polynomial
-        row = polynomial.polyval(np.log(odds_ratio), polynomial.polyfit(at, rows, len(at) - 1))
+        row = np.ravel(
+            np.vander([np.log(odds_ratio)], len(at)) @ np.linalg.solve(np.vander(at), rows)
+        )
         return np.r_[row[:-1], np.exp(row[-1])]
 
     def reach(self) -> tuple[float, float]:

@@ -6,10 +6,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import sem, t
 
 from selbias.data.frames import Column
 from selbias.errors import DataError
-from selbias.outcome.raters import remove_leniency
+from selbias.outcome.raters import fit_leniency
 from selbias.outcome.variance_components import RandomIntercepts
 
 LME4 = json.loads((Path(__file__).parents[1] / "reference" / "raters.json").read_text())
@@ -38,7 +39,7 @@ def test_reml_matches_lme4(case):
 def nested(scale=1.0, shift=0.0, order=slice(None)):
     data = table("nested").iloc[order]
     x = Column("x", data["x"].to_numpy() / scale)
-    return remove_leniency(scale * data["y"].to_numpy() + shift, codes(data["rater"]), [x])
+    return fit_leniency(scale * data["y"].to_numpy() + shift, codes(data["rater"]), [x])
 
 
 def test_leniency_matches_lme4():
@@ -60,7 +61,7 @@ def test_adjusted_ratings_have_the_moments_of_one_raters(size):
     raters = np.arange(40_000) // size
     x, noise, leniency = rng.normal(size=(3, len(raters)))
     fair = 0.5 * x + noise
-    adjusted = remove_leniency(fair + leniency[raters], raters, [Column("x", x)]).adjusted
+    adjusted = fit_leniency(fair + leniency[raters], raters, [Column("x", x)]).adjusted
     assert np.cov(x, adjusted) == pytest.approx(np.cov(x, fair), abs=0.025)
 
 
@@ -68,12 +69,22 @@ def test_the_mean_is_only_as_sure_as_the_raters_allow():
     rng = np.random.default_rng(0)
     raters = np.arange(600) // 20
     ratings = rng.normal(size=600) + rng.normal(size=30)[raters]
-    fit = remove_leniency(ratings, raters, [])
-    influence = fit.residuals / 600 + fit.influence(np.full((600, 1), 1 / 600))[:, 0]
-    of_raters_means = ratings.reshape(30, 20).mean(axis=1).std() / np.sqrt(30)
-    assert np.linalg.norm(np.bincount(raters, influence)) == pytest.approx(of_raters_means)
+    fit = fit_leniency(ratings, raters, [])
+    influence = fit.residuals[:, None] / 600
+    error = np.hypot(np.linalg.norm(influence), np.linalg.norm(fit.loadings(influence)))
+    means = ratings.reshape(30, 20).mean(axis=1)
+    assert 1.96 * error == pytest.approx(t.ppf(0.975, 29) * sem(means), rel=0.005)
+
+
+def test_requisitions_do_not_shelter_their_raters_leniency():
+    rng = np.random.default_rng(0)
+    raters = np.arange(4000) // 10
+    requisition = Column("requisition", raters // 2, tuple(range(200)))
+    fair = rng.normal(size=4000) + 0.5 * rng.normal(size=200)[requisition.values]
+    fit = fit_leniency(fair + rng.normal(size=400)[raters], raters, [], [requisition])
+    assert fit.adjusted.var() == pytest.approx(fair.var(), abs=0.15)
 
 
 def test_a_rater_for_each_person_is_refused():
     with pytest.raises(DataError, match="rater of their own"):
-        remove_leniency(np.arange(30.0), np.arange(30), [])
+        fit_leniency(np.arange(30.0), np.arange(30), [])

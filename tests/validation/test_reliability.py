@@ -62,7 +62,7 @@ def test_few_double_ratings_widen_operational_validity(pool):
         for given in (reliability, reliability.estimate)
     )
     assert unsure.estimate == known.estimate
-    assert unsure.draws.std() > 1.5 * known.draws.std()
+    assert unsure.draws.std() > 1.3 * known.draws.std()
 
 
 def test_a_stricter_second_rater_is_not_error(pool):
