@@ -38,9 +38,9 @@ def curves(
 
 def _curve(ax: "Axes", table: "pd.DataFrame", colour: object, label: str) -> None:
     times, share = _from_start(table, "estimate")
-    ends = (_from_start(table, end)[1] for end in ("lower", "upper"))
+    lower, upper = (_from_start(table, end)[1] for end in ("lower", "upper"))
     ax.plot(times, share, color=colour, linewidth=2, label=style.plain(label))
-    ax.fill_between(times, *ends, color=colour, alpha=0.15, linewidth=0)
+    ax.fill_between(times, lower, upper, color=colour, alpha=0.15, linewidth=0)
 
 
 def _from_start(table: "pd.DataFrame", column: str) -> tuple[np.ndarray, np.ndarray]:
