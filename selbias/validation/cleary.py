@@ -14,7 +14,6 @@ import pandas as pd
 
 from selbias.analysis.checks import require_between
 from selbias.analysis.setup import Setup
-from selbias.data.frames import read_numbers
 from selbias.data.table import FEWEST_SELECTED
 from selbias.errors import DataError
 from selbias.validation.subgroups import Comparison
@@ -37,7 +36,7 @@ def step_down(
     if len({x, y, group}) < 3:
         raise DataError("x, y and group must be different columns.")
     table, comparison = setup.table, Comparison(setup, group)
-    scores, outcomes = (read_numbers(table.series(name, table.last)) for name in (x, y))
+    scores, outcomes = (table.numbers(name, table.last) for name in (x, y))
     known = ~np.isnan(scores + outcomes)
     codes = np.where(known, comparison.groups.codes[table.selected], -1)
     labels, base = comparison.groups.labels, comparison.reference(reference)
@@ -46,16 +45,24 @@ def step_down(
         count >= FEWEST_SELECTED and np.ptp(scores[codes == code]) > 0
         for code, count in enumerate(counts)
     ]
-    rows = []
+    rows, clusters = [], _clusters(setup)
     for code, count in enumerate(counts):
         row = {"n": count, "reference": code == base, "finding": NOT_TESTED * (code != base)}
         pair = (codes == code) | (codes == base)
         if code != base and usable[code] and usable[base] and np.ptp(outcomes[pair]) > 0:
             centred = scores[pair] - (scores[pair].mean() if at is None else at)
-            clusters = None if table.cluster is None else table.cluster[table.selected][pair]
-            row |= _tests(centred, outcomes[pair], codes[pair] == code, clusters, alpha)
+            shared = None if clusters is None else clusters[pair]
+            row |= _tests(centred, outcomes[pair], codes[pair] == code, shared, alpha)
         rows.append(row)
     return pd.DataFrame(rows, pd.Index(labels, name=group), _COLUMNS)
+
+
+def _clusters(setup: Setup) -> np.ndarray | None:
+    """Return what makes the selected depend on one another: clusters, or else shared raters."""
+    table, rater = setup.table, setup.options.rater
+    if table.cluster is not None:
+        return table.cluster[table.selected]
+    return None if rater is None else pd.factorize(table.series(rater, table.last))[0]
 
 
 def _tests(

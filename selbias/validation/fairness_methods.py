@@ -33,6 +33,7 @@ class Fairness(Estimates):
         group : str
         x, cutoff : optional
             Count those with `x` at or above `cutoff`, instead of those who were in fact selected.
+            People without a score are counted apart, in the column ``unscored``.
         stage : str or list of str, optional
             One hurdle, among those who reached it; or several in a row, taken as one decision.
             Without it, a study of several hurdles gives a table by hurdle and group, since some
@@ -171,7 +172,7 @@ class Fairness(Estimates):
 
         The first test is of one line against two. Then come the slopes; and then the intercepts,
         given separate slopes if those differ and a common slope if not. The fits are ordinary least
-        squares, uncorrected, with cluster-robust tests if the study has clusters.
+        squares, uncorrected, with cluster-robust tests if the study has clusters or raters.
 
         Parameters
         ----------

@@ -8,6 +8,7 @@ import numpy as np
 
 from selbias.analysis.groups import MOST_GROUPS
 from selbias.data.controls import MISSING_LEVEL
+from selbias.data.labels import spelling
 from selbias.data.table import Table
 from selbias.errors import DataError, suggestion
 
@@ -48,14 +49,16 @@ class Grouping:
             if not self.disclosed.any():
                 raise DataError(f"Nobody disclosed {self.name!r}, so no groups can be compared.")
             return int(np.argmax(np.where(self.disclosed, merit, -np.inf)))
-        if named not in self.labels:
+        spelt = {spelling(label): at for at, label in enumerate(self.labels)}
+        at = self.labels.index(named) if named in self.labels else spelt.get(spelling(named))
+        if at is None:
             raise DataError(
                 f"reference={named!r} is not a group of {self.name!r}.",
                 suggestion(named, self.labels),
             )
-        if named == MISSING_LEVEL:
+        if self.labels[at] == MISSING_LEVEL:
             raise DataError("People with no recorded group cannot be the reference. Name a group.")
-        return self.labels.index(named)
+        return at
 
 
 def read_grouping(table: Table, group: Any, rows: np.ndarray | slice = slice(None)) -> Grouping:
@@ -66,4 +69,6 @@ def read_grouping(table: Table, group: Any, rows: np.ndarray | slice = slice(Non
         raise DataError(f"group= needs 2 to {MOST_GROUPS} groups; {group!r} has {len(values):,}.")
     first = np.arange(len(column.values))[rows][first]
     found = zip(table.series(group).iloc[first].tolist(), column.missing[first], strict=True)
-    return Grouping(group, codes, tuple(MISSING_LEVEL if blank else one for one, blank in found))
+    named = table.reading(group).labels
+    labels = tuple(MISSING_LEVEL if blank else named.get(one, one) for one, blank in found)
+    return Grouping(group, codes, labels)

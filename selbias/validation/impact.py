@@ -13,8 +13,7 @@ from scipy.special import betaincinv
 
 from selbias.analysis.checks import require_between, stage_number
 from selbias.analysis.options import as_names
-from selbias.analysis.setup import Setup
-from selbias.data.frames import read_numbers
+from selbias.analysis.setup import NobodyLost, Setup
 from selbias.data.table import FEWEST_SELECTED, Table
 from selbias.errors import DataError, listing
 from selbias.results.diagnostics import effective_size
@@ -44,6 +43,8 @@ def impact_ratios(
     """Return the table of one decision, or of every hurdle if none is named."""
     require_between("prob", prob, 0, 1)
     table, within = setup.table, as_names(within)
+    if isinstance(setup.options.weighting, NobodyLost) and cutoff is None:
+        raise DataError(setup.options.weighting.refusal)
     if (x is None) != (cutoff is None):
         raise DataError(
             "Give both x= and cutoff= for a cut score, or neither for actual selection."
@@ -54,8 +55,13 @@ def impact_ratios(
 
     def one(stage: Any) -> pd.DataFrame:
         rows, passed = _passing(table, group, x, cutoff, as_names(stage))
-        decision = _Decision(table, rows, passed, read_grouping(table, group, rows))
-        return decision.tabulate(reference, within, suspects, prob)
+        groups, known = read_grouping(table, group, rows), ~np.isnan(passed)
+        scored = groups if known.all() else read_grouping(table, group, rows[known])
+        decision = _Decision(table, rows[known], passed[known] == 1, scored)
+        found = decision.tabulate(reference, within, suspects, prob)
+        if not known.all():
+            found.insert(1, "unscored", pd.Series(groups.total(~known).astype(int), groups.labels))
+        return found
 
     if stage is None and cutoff is None and table.last > 1:
         # Only the user knows which hurdles were the employer's decisions.
@@ -82,7 +88,7 @@ def _categories(setup: Setup) -> list[Any]:
 def _passing(
     table: Table, group: Any, x: Any, cutoff: float | None, stages: tuple[Any, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions of the rows at risk, and which of them pass."""
+    """Return the positions of the rows at risk, and whether each passes; NaN if it has no score."""
     levels = sorted(stage_number(table, stage) for stage in stages) or [0]
     level = levels[0]
     if levels[-1] - level >= len(levels):
@@ -95,6 +101,11 @@ def _passing(
             "Rates of selection need a pool with the unselected in it. With a reference sample, "
             "give x= and cutoff= for the impact of a cut score."
         )
+    if table.exact.any():
+        raise DataError(
+            "Tests of impact need a row for each applicant, and a table of counts has one for each "
+            "cell. Give the applicants' own rows."
+        )
     if table.measured_from(group, trusting=True) > level:
         raise DataError(
             f"{group!r} is not recorded for the unselected, so their rates are unknown."
@@ -102,13 +113,13 @@ def _passing(
     if cutoff is None:
         return rows, table.passed[rows] > levels[-1]
     require_between("cutoff", cutoff)
-    scores = read_numbers(table.series(x).iloc[rows]) if table.measured_from(x) <= level else None
-    if scores is None or np.isnan(scores).any():
+    if table.measured_from(x) > level:
         raise DataError(
             f"{x!r} is not recorded for everyone. Add a column that is true at or above the cut "
             f"score, and estimate its rates with study.mean(that column, by={group!r})."
         )
-    return rows, scores >= cutoff
+    scores = table.numbers(x)[rows]
+    return rows, np.where(np.isnan(scores), np.nan, scores >= cutoff)
 
 
 @dataclass(frozen=True, eq=False)

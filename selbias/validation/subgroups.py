@@ -12,7 +12,6 @@ import pandas as pd
 from selbias.analysis.analysis import Analysis, Label
 from selbias.analysis.checks import require_between
 from selbias.analysis.setup import Setup
-from selbias.data.frames import read_numbers
 from selbias.data.table import FEWEST_SELECTED
 from selbias.errors import DataError, listing
 from selbias.estimands.regression import require_estimable
@@ -193,7 +192,7 @@ def _with_small_groups(comparison: Comparison, moments: Result, names: Sequence[
     for at, name in enumerate(names[:-1]):
         if table.measured_from(name):
             continue
-        scores = read_numbers(table.series(name))
+        scores = table.numbers(name)
         for code in np.flatnonzero(~comparison.testable):
             own = (groups.codes == code) & ~np.isnan(scores) & (comparison.population > 0)
             if own.sum() < _FEWEST_SCORES:
