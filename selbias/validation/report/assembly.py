@@ -1,68 +1,92 @@
-"""The report's sections in their order, and the checks made before any is computed."""
+"""The report's sections in their order, and the files that they are written to."""
 
 from datetime import date
-from math import inf
+from itertools import count
 from os import PathLike
 from pathlib import Path
 
-from selbias.analysis.checks import require_between
 from selbias.errors import DataError
 from selbias.progress import progress
-from selbias.results.document import write_document
+from selbias.results.document import Block, Bullets, Grid, write_document
+from selbias.results.workbook import check_workbook, write_workbook
 from selbias.results.writing import destination
-from selbias.validation.expectancy import read_bands
-from selbias.validation.report import account, findings, scrutiny, summary
-from selbias.validation.report.request import Request, attempt
-from selbias.validation.groups import read_grouping
+from selbias.validation.report import (
+    adverse_impact,
+    battery,
+    decisions,
+    fairness,
+    methods,
+    sample,
+    scrutiny,
+    summary,
+    validity,
+)
+from selbias.validation.report.request import Request
 
 SECTIONS = {
     "Summary": summary.summary,
-    "Data and selection": account.data,
-    "Assumptions": account.assumptions,
-    "Estimates": findings.estimates,
-    "Expected outcome by band": findings.bands,
-    "Groups": findings.groups,
-    "Comparison of corrections": scrutiny.comparison,
-    "Diagnostics": scrutiny.diagnostics,
+    "The study": sample.details,
+    "Sample and selection": sample.people,
+    "Validity": validity.section,
+    "The predictors together": battery.section,
+    "Using the scores": decisions.section,
+    "Adverse impact": adverse_impact.section,
+    "Fairness": fairness.section,
+    "Other corrections": scrutiny.corrections,
     "Sensitivity": scrutiny.sensitivity,
-    "Methods": account.methods,
-    "Terms": account.terms,
+    "Checks": scrutiny.checks,
+    "Assumptions": methods.assumptions,
 }
 
+type File = str | PathLike[str]
 
-def write_report(request: Request, path: str | PathLike[str], title: str | None) -> Path:
+
+def write_report(
+    request: Request, path: File | None, workbook: File | None, title: str | None
+) -> Path:
     """Write the report. A mistake in the call is raised; a limit of the data is reported."""
+    path = _unused_name() if path is None else path
     if destination(path).suffix.lower() not in (".html", ".htm"):
         raise DataError(
             f"The report is a web page, so its name must end in .html; got {str(path)!r}."
         )
-    _check(request)
+    if workbook is not None:
+        check_workbook(workbook)
+    options = request.options
+    options.check(request.table)
+    # Reading these raises any fault in the columns, the controls or the graph's names.
+    _ = request.corrected, request.observed
+    sections = _sections(request)
+    title = title or f"Validation of {request.names(options.x)} against {request.name(options.y)}"
+    if workbook is not None:
+        grids = [one for blocks in sections.values() for one in blocks if isinstance(one, Grid)]
+        write_workbook(workbook, title, grids)
+    subtitle = f"Written by selbias on {date.today().isoformat()}. It holds no individual's record."
+    return write_document(path, title, subtitle, sections)
+
+
+def _sections(request: Request) -> dict[str, list[Block]]:
     sections = {
-        heading: attempt(request, section)
+        heading: request.attempt(heading, section)
         for heading, section in progress(SECTIONS.items(), "Writing the report")
     }
-    return write_document(
-        path,
-        title or f"Validation report: {request.x} as a predictor of {request.y}",
-        f"Written by selbias on {date.today().isoformat()}. It holds no individual's record.",
-        sections,
-    )
+    if request.omitted:
+        by_reason: dict[str, list[str]] = {}
+        for what, why in request.omitted.items():
+            by_reason.setdefault(why, []).append(what)
+        items = [(f"{'; '.join(parts)}.", why) for why, parts in by_reason.items()]
+        sections["What could not be estimated"] = [Bullets(items)]
+    sections["Methods"] = list(methods.methods(request))
+    sections["References"] = [methods.references(sections)]
+    tidy = {heading: _without_blanks(blocks) for heading, blocks in sections.items()}
+    return {heading: blocks for heading, blocks in tidy.items() if blocks}
 
 
-def _check(request: Request) -> None:
-    require_between("prob", request.prob, 0, 1)
-    require_between("threshold", request.threshold, -1, 1)
-    for option, low in {"sd_x": 0, "sd_y": 0, "cutoff": -inf, "success": -inf}.items():
-        if (value := getattr(request, option)) is not None:
-            require_between(option, value, low)
-    read_bands(request.bands)
-    for name in request.over:
-        request.setup.table.series(name)
-    if request.group is not None:
-        groups = read_grouping(request.setup.table, request.group)
-        if request.reference is not None:
-            groups.reference(request.reference, groups.total())
-    elif request.cutoff is not None or request.reference is not None:
-        raise DataError("cutoff= and reference= compare groups. Add group=.")
-    # Reading these raises any fault in the two columns, the controls or the graph's names.
-    _ = request.observed, request.refusal or request.corrected
+def _without_blanks(blocks: list[Block]) -> list[Block]:
+    trimmed = [block.trimmed() if isinstance(block, Grid) else block for block in blocks]
+    return [block for block in trimmed if not isinstance(block, Grid) or block.rows]
+
+
+def _unused_name() -> str:
+    names = (f"validation-report{f'-{number}' * (number > 1)}.html" for number in count(1))
+    return next(name for name in names if not Path(name).exists())

@@ -1,194 +1,233 @@
-"""What a report was asked for, and the estimates and formats that its sections share."""
+"""A study under report: each question is asked once, and every section reads the same answer."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from selbias.analysis import questions
-from selbias.analysis.analysis import Analysis
-from selbias.analysis.sensitivity import sensitivity
+from selbias.analysis.identification import StageControls, identify
+from selbias.analysis.options import as_names
 from selbias.analysis.setup import Setup
+from selbias.data.table import Table
 from selbias.errors import GraphError, NotRecoverableError, OverlapError, SelbiasError
-from selbias.results import wording
-from selbias.results.document import Block, Bullets, Grid, Text, impersonal
 from selbias.results.result import Result
-from selbias.results.sensitivity import Sensitivity
-from selbias.validation import impact, subgroups
-from selbias.validation.validity import Reliability, operational_validity
+from selbias.validation.report.observed import Observed
+from selbias.validation.report.options import ReportOptions
+from selbias.validation.report.phrasing import joined
 
-TONES = {"good": "good", "caution": "caution", "unreliable": "stop"}
+LINEAR, FLEXIBLE = "linear", "model"
+ENDS = ["estimate", "lower", "upper"]
+# Past this share of the population, an answer owes much to the outcome model's form.
+_MUCH_EXTRAPOLATION = 0.25
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Request:
-    """The arguments of `Study.report`. An estimate that cannot be made raises when it is read."""
+    """A study and the report's options.
 
-    setup: Setup
-    x: Any
-    y: Any
-    reliability: Reliability | None
-    group: Any
-    reference: Any
-    over: tuple[Any, ...]
-    cutoff: float | None
-    bands: Any
-    success: float | None
-    sd_x: float | None
-    sd_y: float | None
-    threshold: float
-    prob: float
+    Attributes
+    ----------
+    omitted : dict
+        What the data could not give, and why.
+    """
+
+    study: Any
+    options: ReportOptions
+    omitted: dict[str, str] = field(default_factory=dict)
+    _answers: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def setup(self) -> Setup:
+        return self.study._setup
+
+    @property
+    def table(self) -> Table:
+        return self.setup.table
+
+    def recall[T](self, key: Any, compute: Callable[[], T]) -> T:
+        """Return what `compute` gives, or raise what it raises, running it just once."""
+        if key not in self._answers:
+            try:
+                self._answers[key] = compute()
+            except SelbiasError as error:
+                self._answers[key] = error
+        if isinstance(answer := self._answers[key], SelbiasError):
+            raise answer
+        return answer
+
+    def under(self, estimator: str | None, question: str, *args: Any, **options: Any) -> Any:
+        """Call a method of the study, with another estimator if one is named."""
+        if estimator == self.setup.options.estimator:
+            estimator = None
+        # A result among the options is known by its identity, which is cheaper than its text.
+        known = {name: id(one) if isinstance(one, Result) else one for name, one in options.items()}
+        return self.recall(
+            repr((estimator, question, args, known)),
+            lambda: getattr(self._study(estimator), question)(*args, **options),
+        )
+
+    def _study(self, estimator: str | None) -> Any:
+        if estimator is None:
+            return self.study
+        changes: dict[str, Any] = {"estimator": estimator}
+        if estimator in (LINEAR, "weights"):
+            changes["outcome_model"] = None
+        if self.setup.options.target == "overlap" and isinstance(self._objection, OverlapError):
+            changes["target"] = "population"
+        study = copy(self.study)
+        study._setup = self.recall(estimator, lambda: self.setup.with_options(**changes))
+        return study
+
+    def ask(self, question: str, *args: Any, **options: Any) -> Any:
+        """Ask with the report's main estimator."""
+        return self.under(self.estimator, question, *args, **options)
 
     @cached_property
-    def _fitted(self) -> Analysis | SelbiasError:
+    def _objection(self) -> SelbiasError | None:
+        """Why the study's own estimator gives nothing. Faults in the input are raised."""
         try:
-            return self.setup.analysis([self.x], [self.y])
-        except (NotRecoverableError, OverlapError) as refusal:
-            return refusal
+            for x in self.options.x:
+                self.under(None, "correlation", x, self.options.y)
+        except (NotRecoverableError, OverlapError) as objection:
+            return objection
+        return None
+
+    def validities(self, estimator: str | None) -> dict[Any, Result]:
+        """Return each predictor's corrected r, or nothing if this estimator cannot give them."""
+        y = self.options.y
+        try:
+            return {x: self.under(estimator, "correlation", x, y) for x in self.options.x}
+        except SelbiasError:
+            return {}
+
+    @cached_property
+    def estimator(self) -> str | None:
+        """The study's own; or past a cut-off that stops it, the one that assumes least."""
+        if not isinstance(self._objection, OverlapError):
+            return None
+        return next((name for name in (FLEXIBLE, LINEAR) if self.validities(name)), None)
 
     @property
     def refusal(self) -> SelbiasError | None:
-        """Why no correction can be made. Other errors are faults in the input, and are raised."""
-        return self._fitted if isinstance(self._fitted, SelbiasError) else None
+        """Why no correction can be made."""
+        return self._objection if self.estimator is None else None
+
+    @cached_property
+    def corrected(self) -> dict[Any, Result]:
+        return {} if self.refusal else self.validities(self.estimator)
 
     @property
-    def analysis(self) -> Analysis:
-        if isinstance(self._fitted, SelbiasError):
-            raise self._fitted
-        return self._fitted
+    def first(self) -> Result:
+        return self.corrected[self.options.x[0]]
 
     @cached_property
-    def corrected(self) -> Result:
-        return questions.correlation(self.analysis, [self.x, self.y], (), "pearson", matrix=False)
+    def cut_off(self) -> bool:
+        """Whether the answer covers people who had no real chance of selection."""
+        if not self.corrected or self.within_overlap:
+            return False
+        return self.estimator is not None or bool(self.first.diagnostics.unsupported_regions)
+
+    @property
+    def unreliable(self) -> bool:
+        """Whether a check undoes the main correction."""
+        return any(one.diagnostics.status == "unreliable" for one in self.corrected.values())
+
+    @property
+    def within_overlap(self) -> bool:
+        return self.setup.options.target == "overlap" and self.estimator is None
 
     @cached_property
-    def observed(self) -> Result:
-        plain = self.setup.unweighted([self.x], [self.y], None, None)
-        return questions.correlation(plain, [self.x, self.y], (), "pearson", matrix=False)
+    def readings(self) -> dict[str, dict[Any, Result]]:
+        """The corrections that stand side by side: two where the answer rests on a model's form."""
+        if not self.corrected:
+            return {}
+        method = self.first.method
+        if method.estimator == LINEAR:
+            flexible = self.validities("doubly_robust") or self.validities(FLEXIBLE)
+            both = {"Linear": self.corrected, "Flexible": flexible}
+        elif self.cut_off or self.unreliable or (method.extrapolation or 0) > _MUCH_EXTRAPOLATION:
+            both = {"Linear": self.validities(LINEAR), "Flexible": self.corrected}
+        else:
+            return {"": self.corrected}
+        return {name: found for name, found in both.items() if found}
 
     @cached_property
-    def operational(self) -> Result:
-        assert self.reliability is not None
-        return operational_validity(self.analysis, self.reliability)
+    def controls(self) -> StageControls:
+        """Each hurdle's controls, as named or as the graph chose them."""
+        setup, options = self.setup, self.options
+        if not self.corrected:
+            return setup.controls or ((),) * self.table.last
+        found = [
+            identify(self.table, setup.graph, setup.controls, [x], [options.y]) for x in options.x
+        ]
+        stages = zip(*(one.controls for one in found), strict=True)
+        return tuple(as_names(name for names in stage for name in names) for stage in stages)
+
+    def scores(self, name: Any) -> np.ndarray:
+        """Return a column among the selected."""
+        return self.recall(("scores", name), lambda: self.table.numbers(name, self.table.last))
 
     @cached_property
-    def sensitivities(self) -> list[Sensitivity]:
-        """One for each hurdle at which the outcome was unknown."""
-        table, known = self.analysis.table, self.analysis.levels[self.y]
-        stages = table.stages[: max(known, 1)] if table.nested else [None]
-        common: dict[str, Any] = {
-            "odds_ratios": None,
-            "threshold": self.threshold,
-            "prob": self.prob,
-        }
-        return [sensitivity(self.analysis, stage=stage, **common) for stage in stages]
+    def observed(self) -> dict[Any, Observed]:
+        y, prob = self.scores(self.options.y), self.options.prob
+        return {x: Observed.of(self.scores(x), y, prob) for x in self.options.x}
 
-    @cached_property
-    def grouped(self) -> subgroups.Comparison:
-        if self.setup.graph is not None and self.group not in self.setup.graph.dag:
-            raise GraphError(
-                f"{self.group!r} is not in the graph, so nothing says how it bears on selection "
-                "and the outcome. Add it to the graph, with its arrows."
-            )
-        return subgroups.Comparison(self.setup, self.group)
-
-    @cached_property
-    def prediction(self) -> Result:
-        return subgroups.differential_prediction(self.grouped, self.x, self.y, self.reference, None)
-
-    def impact(self, cutoff: float | None, reference: Any) -> pd.DataFrame:
-        """Return the impact ratios at a cut score, or of the actual selection."""
-        return impact.impact_ratios(
-            self.setup,
-            self.group,
-            x=None if cutoff is None else self.x,
-            cutoff=cutoff,
-            stage=self.setup.table.stages[0] if cutoff is None else None,
-            within=None,
-            reference=reference,
-            prob=self.prob,
-        )
+    def ends(self, result: Result) -> Any:
+        """Return the estimate and its interval: three numbers, or a table of them by term."""
+        table: pd.DataFrame = result.summary(self.options.prob)[ENDS]
+        return table if result.draws.ndim == 3 else tuple(table.iloc[0])
 
     @property
     def interval(self) -> str:
-        return f"{100 * self.prob:g}% interval"
+        return f"{100 * self.options.prob:g}% interval"
 
     @property
     def everyone(self) -> str:
         """Whom the corrected figures describe."""
-        if self.refusal is None and len(self.analysis.table.passed) < len(self.setup.table.passed):
-            return "the part of the population that had a real chance of selection"
-        return "the whole population"
+        if self.within_overlap:
+            return "the applicants who had a real chance of selection"
+        return "all applicants" if self.table.nested else "the applicant population"
 
-    def in_words(self, result: Result) -> str:
-        lower, upper = result.interval(self.prob)
-        return f"{result.estimate:z.3f} ({self.interval} {lower:z.3f} to {upper:z.3f})"
+    def other_grounds(self) -> str:
+        """Explain why the selected may lie off a corrected line, where they can."""
+        several = len({name for stage in self.controls for name in stage} | {*self.options.x}) > 1
+        return "Points may lie off the line, as people were chosen on other grounds too." * several
 
-    def grid(self, first: str, *results: Result) -> Grid:
-        """Lay out results under one header; a single number goes by its title."""
-        rows = []
-        for result in results:
-            text = wording.estimates(result, self.prob).reindex(
-                columns=["corrected", self.interval, "uncorrected"], fill_value="-"
+    def name(self, column: Any) -> str:
+        return str(self.options.labels.get(column, column))
+
+    def names(self, columns: Iterable[Any], joiner: str = "and") -> str:
+        return joined(map(self.name, columns), joiner)
+
+    def attempt[T](self, what: str, part: Callable[..., Iterable[T]], *args: Any) -> list[T]:
+        """Return a part of the report; or nothing, keeping the reason for its own section."""
+        try:
+            return list(part(self, *args))
+        except SelbiasError as error:
+            self.omitted[what] = self.reason(error)
+            return []
+
+    def reason(self, error: SelbiasError) -> str:
+        """Return an error's cause, and never the detail that quotes the data."""
+        if isinstance(error, NotRecoverableError):
+            return (
+                "In the graph, selection is related to these measures in a way that the controls "
+                "do not account for, so the selected cannot stand in for the rest."
             )
-            names = text.index if result.draws.ndim == 3 else [result.title]
-            rows += [(name, *row) for name, row in zip(names, text.to_numpy(), strict=True)]
-        return Grid([first, "Corrected", self.interval, "Among the selected"], rows, 3)
+        if isinstance(error, OverlapError):
+            return "Some applicants had no real chance of selection, and nobody stands in for them."
+        if isinstance(error, GraphError):
+            return "It involves a column that the graph of selection leaves out."
+        return self.readable(error.public)
 
-    def caveats(self, result: Result) -> Iterator[Block]:
-        """Yield whatever a result's notes and diagnostics add to those of the main correlation."""
-        checks = result.diagnostics
-        if not checks.ok and checks.verdict != self.corrected.diagnostics.verdict:
-            yield verdict(result)
-        for note in result.notes:
-            if note not in self.corrected.notes:
-                yield Text(impersonal(note), "caption")
-
-
-def verdict(result: Result) -> Text:
-    checks = result.diagnostics
-    return Text(
-        f"Statistical checks of the correction: {impersonal(checks.verdict)}", TONES[checks.status]
-    )
-
-
-def attempt(request: Request, section: Callable[[Request], Iterable[Block]]) -> list[Block]:
-    """Return a section's blocks as far as they go, and then why the rest cannot be computed."""
-    blocks: list[Block] = []
-    try:
-        for block in section(request):
-            blocks.append(block)
-    except SelbiasError as error:
-        blocks.append(Text(f"Not computed. {reason(error)}", "caution"))
-    return blocks
-
-
-def reason(error: SelbiasError) -> str:
-    if isinstance(error, NotRecoverableError):
-        return (
-            "In the graph, selection is related to these variables in a way that the controls do "
-            "not account for, so the selected cannot stand in for the rest."
-        )
-    if isinstance(error, OverlapError):
-        return (
-            "Part of the population had no real chance of selection, as under a hard cut-off, so "
-            "nobody among the selected can stand in for them."
-        )
-    return impersonal(str(error))
-
-
-def with_interval(estimate: float, lower: float, upper: float) -> str:
-    """Write an estimate and its interval to the precision that the interval supports."""
-    point, low, high = (wording.number(v, (upper - lower) / 4) for v in (estimate, lower, upper))
-    return point if low == high else f"{point} ({low} to {high})"
-
-
-def bullets(sentences: Iterable[str]) -> Bullets:
-    return Bullets([("", sentence) for sentence in sentences])
-
-
-def names(columns: Iterable[Any], joiner: str = "and") -> str:
-    *most, last = [repr(str(column)) for column in columns] or ["nothing"]
-    return f"{', '.join(most)} {joiner} {last}" if most else last
+    def readable(self, message: str) -> str:
+        """Return a public message with labels for columns, and without its advice on the call."""
+        said = [one for one in message.split(". ") if "=" not in one and "study." not in one]
+        text = ". ".join(said).rstrip(".") or "These data, with this method, do not allow it"
+        for column in self.table.frame.columns:
+            text = text.replace(repr(column), self.name(column))
+        return f"{text}."
