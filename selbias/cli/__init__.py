@@ -7,15 +7,11 @@ import re
 import sys
 from collections.abc import Sequence
 
-from selbias.cli.arguments import build_parser
+from selbias.cli.arguments import COMMANDS, build_parser
 from selbias.errors import NotRecoverableError, OverlapError, SelbiasError
 
 # Messages name options as Python spells them; here they are flags.
-_OPTION = re.compile(
-    r"\b(selected|controls|propensity|graph|weighting|stabilize|estimator|target|cluster|draws"
-    r"|seed|by|family|reliability|sample_weights|population_weights|population|selection|terms"
-    r"|given|group|over|sheet|separator|decimal|encoding)=(\[[^\]]*\]|'[^']*'|\"[^\"]*\")?"
-)
+_OPTION = re.compile(r"""(?<![\w'"-])(\w+)=(\[[^\]]*\]|\{[^}]*\}|'[^']*'|"[^"]*")?""")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,11 +34,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     except NotRecoverableError as error:
-        return _fail(error, 1)
+        return _fail(_message(error, args.command), 1)
     except OverlapError as error:
-        return _fail(error, 3)
-    except (SelbiasError, OSError) as error:
-        return _fail(error, 2)
+        return _fail(_message(error, args.command), 3)
+    except SelbiasError as error:
+        return _fail(_message(error, args.command), 2)
+    except OSError as error:
+        return _fail(str(error), 2)
     except MemoryError:
         return _fail("There is not enough memory. Use fewer rows or controls.", 2)
     except ImportError as error:
@@ -53,15 +51,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     return code
 
 
-def _fail(cause: object, code: int) -> int:
-    message = _OPTION.sub(_as_flag, str(cause)).replace("(index ", "(at row ")
+def _fail(message: str, code: int) -> int:
     print(f"selbias: {message}", file=sys.stderr)
     return code
 
 
-def _as_flag(option: re.Match[str]) -> str:
-    name, value = option[1], option[2] or ""
-    flag = "--" + {"population": "population-file"}.get(name, name).replace("_", "-")
-    if value.startswith("["):
-        value = re.sub(r"[\[\]'\"]", "", value).replace(", ", ",")
-    return f"{flag} {value}".rstrip()
+def _message(error: SelbiasError, command: str) -> str:
+    """Return an error's text with flags for options, and rows as the file numbers them."""
+    known = {"population": "--population-file", "selection": "--selection"}
+    known |= {flag.name: flag.spelling for flag in COMMANDS[command].flags}
+
+    def as_flag(option: re.Match[str]) -> str:
+        name, value = option[1], option[2] or ""
+        if name not in known:
+            return option[0]
+        if value.startswith(("[", "{")):
+            value = re.sub(r"[\[\]{}'\"]", "", value).replace(", ", ",").replace(": ", "=")
+            value = f'"{value}"' if " " in value else value
+        return f"{known[name]} {value}".rstrip()
+
+    detail = error.detail.replace(" index '", " row '")
+    return f"{_OPTION.sub(as_flag, error.public)} {detail}".rstrip()

@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from typing import Any
 
+from selbias.cli.flags import given
 from selbias.cli.outputs import check_outputs, save_figure, writing
 from selbias.errors import DataError
 from selbias.graph import SelectionGraph, load_graph
@@ -26,16 +27,18 @@ def run(args: Namespace) -> int:
 
 def _judge(graph: SelectionGraph, args: Namespace) -> Any:
     lists = {"population": args.population, "controls": args.controls}
-    if all(len(given or ()) < 2 for given in lists.values()):
-        single = {name: given and given[0] for name, given in lists.items()}
-        return graph.check(args.x, args.y, costs=args.costs, **single)
-    for name, given in lists.items():
-        if given is not None and len(given) != len(graph.stages):
+    if all(len(one or ()) < 2 for one in lists.values()):
+        single = {name: one and one[0] for name, one in lists.items()}
+        return graph.check(args.x, args.y, **given(args, "query", "adjust", "costs"), **single)
+    for name, one in lists.items():
+        if one is not None and len(one) != len(graph.stages):
             raise DataError(
-                f"--{name} was given {len(given)} time(s), and the graph has {len(graph.stages)} "
+                f"--{name} was given {len(one)} time(s), and the graph has {len(graph.stages)} "
                 "stage(s) of selection. Give it once for each, with commas between its names."
             )
-    if args.costs:
-        raise DataError("--costs applies to one set of controls, not to one for each hurdle.")
+    if args.costs or args.adjust or args.query not in (None, "joint"):
+        raise DataError(
+            "--costs, --adjust and --query need one set of controls, not one for each hurdle."
+        )
     measured = args.population or args.controls
     return graph.check_stages(x=args.x, y=args.y, measured=measured, controls=args.controls)

@@ -96,8 +96,10 @@ def test_each_design_gives_what_python_gives(run, flags, data, options):
 
 
 def test_a_messy_export_gives_the_clean_result(run):
+    used = POOL[["score", "interview", "hired", "performance"]]
+    used.to_csv("pool.csv", index=False)
     clean = run(f"{STUDY} {PAIR}")
-    messy = POOL.rename(columns=lambda name: f" {name.upper()}")
+    messy = used.rename(columns=lambda name: f" {name.upper()}")
     text = messy.to_csv(sep=";", decimal=",", index=False).replace("True", "Yes")
     Path("pool.csv").write_text("Applicants\n\n" + text.replace("False", "no"), "utf-8-sig")
     assert run(f"{STUDY} {PAIR}").out == clean.out
@@ -153,7 +155,7 @@ def test_a_formula_runs_no_code(run, term):
 
 def test_a_bad_cell_is_named_by_its_row_in_the_file(run):
     POOL.assign(score=POOL["score"].mask(POOL.index == 5, np.inf)).to_csv("pool.csv", index=False)
-    assert "(at row '7')" in run(f"{STUDY} {PAIR}").err
+    assert "See row '7'" in run(f"{STUDY} {PAIR}").err
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,174 @@
+"""The user's files and flags, made into a study."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from selbias.cli import flags
+from selbias.cli.arguments import COMMANDS
+from selbias.cli.flags import given
+from selbias.data.files import read_table
+from selbias.data.frames import series_of
+from selbias.data.schema import Schema
+from selbias.data.table import stages_passed
+from selbias.errors import DataError, listing
+from selbias.study import Study
+
+RATED = "rated"
+
+
+def refuse(*mistakes: tuple[Any, str]) -> None:
+    """Raise the message of the first mistake that was made."""
+    for made, message in mistakes:
+        if made:
+            raise DataError(message)
+
+
+def load_graph(args: Namespace) -> Any:
+    """Load any graph, and take its hurdles if the flags name no population."""
+    refuse((args.latent and not args.graph, "--latent names nodes of a graph. Add --graph."))
+    if args.graph is None:
+        return None
+    from selbias import graph
+
+    loaded = graph.load_graph(args.graph, selection=args.selected, latent=args.latent or ())
+    if not given(args, *flags.POPULATION):
+        args.selected = list(loaded.stages) or None
+    return loaded
+
+
+def check_design(args: Namespace, *, complete_data: bool = False) -> None:
+    """Refuse, before any file is read, a design that is incomplete or says two things.
+
+    With `complete_data`, the file may hold everyone, so that there is no selection to describe.
+    """
+    published = args.margins or args.norms
+    sources = sum(map(bool, (args.selected, args.population_file, published)))
+    weighted = args.propensity or ((args.sample_weights or complete_data) and not sources)
+    refuse(
+        (
+            sources > 1 or not (sources or weighted),
+            "Say who the population is, with just one of --selected (if the file holds the "
+            "unselected too), --population-file, and --margins or --norms.",
+        ),
+        (
+            not (args.controls or args.graph or published or weighted or args.population_counts),
+            "Say what selection depended on: --controls, --graph or --propensity.",
+        ),
+    )
+
+
+def load_study(args: Namespace, graph: Any = None, also: Any = ()) -> Study:
+    """Return the study. `also` names columns that no flag does."""
+    options = given(
+        args, *flags.METHOD, *flags.DESIGN, *flags.POPULATION_DESIGN, *flags.DECLARATIONS
+    )
+    population = _margins(args)
+    names = [*named_columns(args), *also, *(population or ()), *(graph.dag if graph else ())]
+    data = load_table(args, names)
+    tables = {"replicate_weights": data}
+    if getattr(args, "population_file", None):
+        # Without named controls, every column that the two tables share is one.
+        shared = [] if args.controls or graph else list(data)
+        dialect = given(args, *flags.DIALECT)
+        population = read_table(
+            args.population_file, columns=[*names, *shared], row_numbers=True, **dialect
+        )
+        tables["population_replicate_weights"] = population
+    for option in tables.keys() & options.keys():
+        options[option] = _matching(options[option], tables[option])
+    options["types"] = dict.fromkeys(args.categorical or (), "category") | (args.types or {})
+    selected = args.selected
+    if getattr(args, "unrated_hurdle", None):
+        data, selected = _with_rated(data, args, options["types"]), [*(selected or ()), RATED]
+    options |= given(args, "propensity") | {"controls": _controls(args, selected)}
+    return Study(data, selected=selected, population=population, graph=graph, **options)
+
+
+def load_table(args: Namespace, names: list[str]) -> pd.DataFrame:
+    options = given(args, *flags.LAYOUT, *flags.DIALECT)
+    return read_table(args.data, columns=names, row_numbers=True, **options)
+
+
+def named_columns(args: Namespace) -> list[str]:
+    """Return every column that the flags name."""
+
+    def flatten(value: Any) -> Iterator[str]:
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, list | dict):
+            yield from (name for part in value for name in flatten(part))
+
+    values = given(args, *(flag for flag in COMMANDS[args.command].flags if flag.kind.columns))
+    # A bare reference or list of codes names no column.
+    for name in {"reference", "missing"} & values.keys():
+        values[name] = values[name] if isinstance(values[name], dict) else []
+    return list(flatten(list(values.values())))
+
+
+def references(args: Namespace) -> dict[str, str]:
+    """Return the reference groups by column."""
+    if not isinstance(args.reference, str):
+        return args.reference or {}
+    refuse((len(args.group or ()) != 1, "Give --reference by column, like race=White."))
+    return {args.group[0]: args.reference}
+
+
+def read_file(path: str, parse: Callable[[str], Any], form: str) -> dict[str, Any]:
+    """Return the dict in a file of JSON or TOML."""
+    try:
+        found = parse(Path(path).expanduser().read_text("utf-8-sig"))
+    except OSError as error:
+        raise DataError(f"Cannot read {path!r}: {error.strerror}.") from None
+    except ValueError as error:
+        raise DataError(f"Cannot read {path!r}: {error}. It should read like {form}") from None
+    refuse((not isinstance(found, dict), f"{path!r} must hold one object, like {form}"))
+    return found
+
+
+def _margins(args: Namespace) -> Any:
+    norms = getattr(args, "norms", None)
+    if getattr(args, "margins", None) is None:
+        return norms
+    form = '{"site": {"north": 0.7, "south": 0.3}, "age": 41.2}'
+    found = read_file(args.margins, lambda text: json.loads(text, object_pairs_hook=_once), form)
+    return _once([*found.items(), *(norms or {}).items()])
+
+
+def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = pd.Index([key for key, _ in pairs])
+    refuse((keys.has_duplicates, f"{listing(keys[keys.duplicated()])} is given twice"))
+    return dict(pairs)
+
+
+def _matching(patterns: list[str], table: pd.DataFrame) -> list[str]:
+    """Return the columns that each name or pattern matches; one that matches none is kept."""
+    found = ([name for name in table if fnmatchcase(str(name), one)] or [one] for one in patterns)
+    return [name for names in found for name in names]
+
+
+def _with_rated(data: pd.DataFrame, args: Namespace, types: dict[str, Any]) -> pd.DataFrame:
+    """Add the hurdle of having an outcome."""
+    refuse(
+        (
+            not (args.selected and args.y) or RATED in data,
+            f"--unrated-hurdle needs --selected and --y, and no column named {RATED!r}.",
+        )
+    )
+    schema = Schema.of(data, types=types, missing=args.missing, exempt=args.selected)
+    meant, readings = schema.apply(data)
+    chosen = stages_passed(meant, args.selected, readings) == len(args.selected)
+    return data.assign(**{RATED: chosen & series_of(meant, args.y).notna()})
+
+
+def _controls(args: Namespace, selected: list[str] | None) -> Any:
+    """Repeats of the flag are one list for each hurdle, or parts of the only list."""
+    lists = getattr(args, "controls", [[]])
+    if lists is None or (len(lists) > 1 and len(selected or ()) > 1):
+        return lists
+    return [name for names in lists for name in names]
