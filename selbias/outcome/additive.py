@@ -22,12 +22,11 @@ from selbias.outcome.base import Prediction, Response, Slopes, Task
 from selbias.outcome.tails import tempered
 
 # Blocks of curved terms, each with the prior probability of each SD that its coefficients may have.
-CURVE_SIZES = (0.0, 0.1, 0.35)
 CURVES = {
-    ("focus smooth", "index"): (0.4, 0.4, 0.2),
-    ("smooth", "pair"): (0.4, 0.4, 0.2),
-    ("focus pair",): (0.4, 0.4, 0.2),
-    ("focus index",): (0.4, 0.4, 0.2),
+    ("focus smooth", "index"): {0.0: 0.4, 0.1: 0.4, 0.35: 0.2},
+    ("smooth", "pair"): {0.0: 0.4, 0.1: 0.4, 0.35: 0.2},
+    ("focus pair",): {0.0: 0.4, 0.1: 0.4, 0.35: 0.2},
+    ("focus index",): {0.0: 0.4, 0.1: 0.4, 0.35: 0.2},
 }
 ALL_LINEAR = 0.3
 SHARE_OF_BLOCK = {"pair": 0.3}
@@ -239,10 +238,8 @@ def _candidates(design: Design, unit: float) -> Candidates:
         [np.isin(kinds[features], b) for b in blocks], (len(blocks), len(features))
     )
     shares = np.array([SHARE_OF_BLOCK.get(kind, 1.0) for kind in kinds[features]])
-    choices = np.array(list(product(range(len(CURVE_SIZES)), repeat=len(blocks))), dtype=int)
-    prior = np.array(
-        [np.prod([CURVES[b][c] for b, c in zip(blocks, one, strict=True)]) for one in choices]
-    )
-    prior *= 1 - ALL_LINEAR
+    choices = list(product(*(CURVES[block].items() for block in blocks)))
+    sizes, chances = np.reshape(choices, (len(choices), len(blocks), 2)).transpose(2, 0, 1)
+    prior = chances.prod(axis=1) * (1 - ALL_LINEAR)
     prior[0] += ALL_LINEAR
-    return Candidates(features, unit * np.take(CURVE_SIZES, choices) @ members * shares, prior)
+    return Candidates(features, unit * sizes @ members * shares, prior)
