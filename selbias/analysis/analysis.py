@@ -11,15 +11,17 @@ import pandas as pd
 from selbias.analysis.fitting import Fitted
 from selbias.analysis.groups import read_groups
 from selbias.analysis.identification import Identification
+from selbias.analysis.norms import require_reach
 from selbias.analysis.options import Options, as_names
 from selbias.analysis.rated import Rated
+from selbias.data.margins import read_margins
 from selbias.data.table import Table
 from selbias.data.variables import Variable, known_from, read_variables
 from selbias.errors import DataError, listing
 from selbias.inference.chain import Chain, Stage
 from selbias.inference.moments import Draws, Groups
 from selbias.inference.population import Population
-from selbias.outcome.base import OutcomeModel, Prediction
+from selbias.outcome.base import Loadings, OutcomeModel, Prediction
 from selbias.outcome.registry import resolve_outcome_model
 from selbias.results.concerns import NOTABLE_EXTRAPOLATION
 from selbias.results.diagnostics import diagnose
@@ -60,6 +62,8 @@ class Analysis:
     def __post_init__(self) -> None:
         if not self.options.extrapolates:
             self.fitted.require_overlap(self.options.target)
+        if self.options.estimator is None and (margins := self.fitted.stages[0].problem.margins):
+            require_reach(read_margins(margins, self.table.frame))
 
     @property
     def table(self) -> Table:
@@ -115,7 +119,10 @@ class Analysis:
             "draws": options.draws,
             "seed": options.seed,
             "noise": self.fitted.noise,
-            "shared": self.rated.loadings,
+            "doubts": (
+                *self.fitted.doubts,
+                self._shared_raters,
+            ),
         }
         if self.estimator == "weights":
             return Population(chain=self.fitted.weights_chain(options.stabilize), **common)
@@ -141,8 +148,8 @@ class Analysis:
         """The selected taken at face value, with their design weights."""
         stages = [Stage(s.problem, Unweighted().weigh(s.problem)) for s in self.fitted.stages]
         chain, seed = Chain(stages, "snips"), self.options.seed
-        noise, shared = self.fitted.noise, self.rated.loadings
-        return Population(chain=chain, groups=self.groups, seed=seed, noise=noise, shared=shared)
+        noise, doubts = self.fitted.noise, (self._shared_raters,)
+        return Population(chain=chain, groups=self.groups, seed=seed, noise=noise, doubts=doubts)
 
     @cached_property
     def extrapolation(self) -> float:
@@ -188,6 +195,9 @@ class Analysis:
         trace = next((fit.trace for fit in fits if fit.trace is not None), None)
         return replace(main, parts={**main.parts, **results}, trace=trace)
 
+    def _shared_raters(self, influence: np.ndarray) -> tuple[list[Loadings], float]:
+        return self.rated.loadings(influence), 0.0
+
     def _modelled_by(self, model: OutcomeModel) -> list[str]:
         """Return the columns that the user's model is for: its `outcome`, or the question's."""
         named = getattr(model, "outcome", None)
@@ -228,7 +238,7 @@ class Analysis:
 
     def _obstacle_to_a_model(self) -> str | None:
         if not self.fitted.stages[0].problem.target.any():
-            return "the population has no rows to predict for"
+            return "the population has no rows to predict for (margins allow estimator='linear')"
         if self.groups.level:
             return f"the groups in {self.by!r} are not known for the whole population"
         return None
@@ -282,7 +292,9 @@ class Analysis:
             outcome=self._outcome_name(),
             extrapolates=self.extrapolation > NOTABLE_EXTRAPOLATION,
             extrapolation=self.extrapolation,
-            n_population=int(np.count_nonzero(self.population.chain.first.target)),
+            n_population=int(
+                np.count_nonzero(self.population.chain.first.target[~self.table.exact])
+            ),
             n_selected=int(self.table.selected.sum()),
             seed=int(self.options.seed),
         )
@@ -319,11 +331,6 @@ class Analysis:
                 for name in self.x
                 if self.levels[name] == self.table.last > self.table.measured_from(name)
             ]
-        if self.table.margins is not None and len(self.identification.all_controls) > 1:
-            notes.append(
-                "Margins do not say how the controls vary together, so the weights assume that "
-                "selection has no interactions between them."
-            )
         return notes
 
     def _evidence(self, draws: Draws, points: Sequence[Variable]) -> Evidence:

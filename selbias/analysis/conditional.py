@@ -103,7 +103,7 @@ def _usable(setup: Setup, verdict: "Verdict") -> bool:
 def _how(verdict: "Verdict") -> str:
     if verdict.controls:
         return f"the weights are {verdict.weights}"
-    return f"given {listing(verdict.x)}, selection is independent of the rest, so no weights are needed"
+    return f"given {listing(verdict.x)}, selection is independent of the rest and needs no weights"
 
 
 def _analysis(

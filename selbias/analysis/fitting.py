@@ -7,17 +7,22 @@ from typing import Any
 import numpy as np
 
 from selbias.analysis.identification import StageControls
+from selbias.analysis.norms import NORMAL_NOTE, with_normal_rows
 from selbias.analysis.options import Options, as_names
 from selbias.data.frames import Column
+from selbias.data.margins import read_margins
 from selbias.data.table import Table
 from selbias.errors import OverlapError, SelbiasError
 from selbias.glm.fit import one_blas_thread
 from selbias.inference.chain import Chain, Stage
 from selbias.inference.models import OutcomeModels
+from selbias.inference.moments import Doubt
 from selbias.inference.noise import Noise
+from selbias.inference.unmatched import UNMATCHED_NOTE, unmatched
 from selbias.overlap.extrapolation import uncarried
 from selbias.overlap.search import Overlap, find_overlap
 from selbias.weighting.base import Problem, Weighting, Weights
+from selbias.weighting.logistic import Logistic
 from selbias.weighting.supplied import Supplied, Unweighted
 
 
@@ -26,6 +31,7 @@ class Fitted:
     """The stages under one choice of controls, with the outcome models fitted on them so far.
 
     `uncarried` has, for each stage's rows, the share of people like them that weights miss.
+    `doubts` are as in `Scope`.
     """
 
     table: Table
@@ -34,10 +40,12 @@ class Fitted:
     uncarried: tuple[np.ndarray, ...]
     notes: tuple[str, ...]
     noise: Noise
-    leniency: dict[Any, Any] = field(default_factory=dict)
-    _chains: dict[str | None, Chain] = field(default_factory=dict)
-    _models: dict[Any, OutcomeModels] = field(default_factory=dict)
-    _known: dict[Any, tuple[Column, ...]] = field(default_factory=dict)
+    doubts: tuple[Doubt, ...] = ()
+    leniency: dict[Any, Any] = field(default_factory=dict, init=False)
+    filled: dict[Any, "Fitted"] = field(default_factory=dict, init=False)
+    _chains: dict[str | None, Chain] = field(default_factory=dict, init=False)
+    _models: dict[Any, OutcomeModels] = field(default_factory=dict, init=False)
+    _known: dict[Any, tuple[Column, ...]] = field(default_factory=dict, init=False)
 
     @property
     def lacks_overlap(self) -> bool:
@@ -81,13 +89,33 @@ class Fitted:
 
 @one_blas_thread()
 def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitted:
-    """Fit each stage's weights, for any estimator; a stage that lacks overlap gets none."""
+    """Fit each stage's weights; with margins, also find what those leave unknown."""
+    if table.margins is None or not controls[0]:
+        return _fit_stages(table, controls, options)
+    given = table.margins_of(controls[0]) or {}
+    margins = read_margins(given, table.frame, reached=False)
+    if options.estimator == "linear":
+        rows = with_normal_rows(table, controls[0], options.seed)
+        fitted = _fit_stages(rows, controls, replace(options, weighting=Logistic()))
+        shares, notes = fitted.stages[0].problem.target, [NORMAL_NOTE]
+        values = [column.column.values for column in read_margins(given, rows.frame, reached=False)]
+    else:
+        fitted, notes = _fit_stages(table, controls, options), []
+        shares, values = fitted.chain("snips").shares[-1], [m.column.values for m in margins]
+    pairs = [frozenset(map(str, pair)) for pair in table.correlations]
+    doubt = unmatched(margins, pairs, values, shares, fitted.table.selected, fitted.noise.ranks)
+    notes += [UNMATCHED_NOTE] * (doubt is not None)
+    return replace(fitted, notes=(*fitted.notes, *notes), doubts=(doubt,) if doubt else ())
+
+
+def _fit_stages(table: Table, controls: StageControls, options: Options) -> Fitted:
+    """Fit the weights for any estimator; a stage that lacks overlap gets none."""
     stages, overlaps, missed, notes = [], [], [], []
     for level in range(table.last):
         problem, preparation = _stage_problem(table, level, controls[level], options.seed)
         weights, overlap = weigh(problem, options.weighting)
         if overlap.regions and options.target == "overlap" and level == 0:
-            fitted = fit_stages(table.restrict(overlap.supported), controls, options)
+            fitted = _fit_stages(table.restrict(overlap.supported), controls, options)
             note = (
                 f"The target is the region of overlap, not the whole population: "
                 f"{int(np.sum(~overlap.supported)):,} rows were set aside. "

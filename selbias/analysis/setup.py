@@ -13,6 +13,7 @@ import pandas as pd
 
 from selbias.analysis.analysis import Analysis
 from selbias.analysis.fitting import Fitted, fit_stages
+from selbias.analysis.gaps import fill_gaps
 from selbias.analysis.identification import (
     Identification,
     StageControls,
@@ -52,7 +53,7 @@ class Setup:
     graph: "SelectionGraph | None"
     controls: StageControls | None
     options: Options
-    _fits: dict[StageControls, Fitted] = field(default_factory=dict)
+    _fits: dict[tuple[StageControls, bool], Fitted] = field(default_factory=dict)
     _roles: dict[Any, str] = field(default_factory=dict)
 
     @classmethod
@@ -104,22 +105,17 @@ class Setup:
         for role, names in roles.items():
             self._roles.update(dict.fromkeys(names, role))
 
-    def analysis(
-        self, x: Sequence[Any], y: Sequence[Any], by: Any = None, *, gaps: bool = False
-    ) -> Analysis:
-        """Check the graph and the columns, then fit or recall the weights.
-
-        With `gaps`, predictors may be blank for some of the selected.
-        """
+    def analysis(self, x: Sequence[Any], y: Sequence[Any], by: Any = None) -> Analysis:
+        """Check the graph and the columns, then fit or recall the weights and fill any gaps."""
         _require_population(self.options)
         identification = identify(self.table, self.graph, self.controls, [*x, *as_names(by)], y)
         controls = identification.all_controls
         self.record_roles(group=as_names(by), predictor=x, outcome=y, control=controls)
         for name in (*y, *x):
-            require_complete(self.table, name, outcomes=y, gaps=gaps, control=name in controls)
+            require_complete(self.table, name, outcomes=y, gaps=True, control=name in controls)
         notes = remarks(self.table, [n for n in (*x, *y, *as_names(by)) if n not in controls])
         identification = replace(identification, notes=(*identification.notes, *notes))
-        fitted = self._fitted(identification.controls)
+        fitted = fill_gaps(self._fitted(identification.controls), x, y, as_names(by), self.options)
         return Analysis(
             fitted=fitted, identification=identification, options=self.options, x=x, y=y, by=by
         )
@@ -141,9 +137,11 @@ class Setup:
         return fitted
 
     def _fitted(self, controls: StageControls) -> Fitted:
-        if controls not in self._fits:
-            self._fits[controls] = fit_stages(self.table, controls, self.options)
-        return self._fits[controls]
+        # Straight lines need rows, so under them margins become a table of their own.
+        key = controls, self.table.margins is not None and self.options.estimator == "linear"
+        if key not in self._fits:
+            self._fits[key] = fit_stages(self.table, controls, self.options)
+        return self._fits[key]
 
     def _default_targets(self, graph: "SelectionGraph") -> tuple[Sequence[Any], Sequence[Any]]:
         if graph.y:

@@ -81,12 +81,6 @@ def prepare_controls(
             continue
         if not varying:
             notes.append(f"Control {column.name!r} is constant, so it was left out.")
-        elif gaps := int(column.missing.sum()):
-            notes.append(
-                f"Control {column.name!r} is missing in {gaps:,} rows, which were kept as a "
-                "category of their own. That is right if those who selected did not have the "
-                "value either; if they used it, some bias remains."
-            )
     leading = [column for column in ready if not column.derived]
     room = _room_for_levels(leading)
     # Second readings are a safeguard, so the widest give way where there is no room.

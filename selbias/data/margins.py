@@ -43,7 +43,9 @@ class Margin:
     sd: float | None = None
 
 
-def read_margins(margins: Mapping[str, Any], frame: pd.DataFrame) -> tuple[Margin, ...]:
+def read_margins(
+    margins: Mapping[str, Any], frame: pd.DataFrame, *, reached: bool = True
+) -> tuple[Margin, ...]:
     """Pair each margin with its column of the sample.
 
     Parameters
@@ -53,6 +55,8 @@ def read_margins(margins: Mapping[str, Any], frame: pd.DataFrame) -> tuple[Margi
         level to its share, percentage or count.
     frame : pandas.DataFrame
         The sample.
+    reached : bool
+        Whether means and SDs must be within the reach of weights.
 
     Raises
     ------
@@ -64,7 +68,8 @@ def read_margins(margins: Mapping[str, Any], frame: pd.DataFrame) -> tuple[Margi
     if not margins:
         raise DataError(f"The margins are empty. For each column, give {_FORMS}.")
     own = {name: given for name, given in margins.items() if not is_pair(name, frame)}
-    return tuple(_read(series_of(frame, name, "sample"), given) for name, given in own.items())
+    found = tuple(_read(series_of(frame, name, "sample"), given) for name, given in own.items())
+    return tuple(_within_reach(m) if reached and m.shares is None else m for m in found)
 
 
 def is_pair(key: Any, frame: pd.DataFrame) -> bool:
@@ -122,12 +127,19 @@ def _moments(series: pd.Series, mean: Any, sd: Any) -> Margin:
     _require_complete(series, column)
     if sd is not None and sd <= 0:
         raise DataError(f"The SD of {name!r} must be positive; got {sd:g}.")
-    values = column.values
+    return Margin(column, mean=mean, sd=sd)
+
+
+def _within_reach(margin: Margin) -> Margin:
+    column, mean, sd = margin.column, margin.mean, margin.sd
+    assert mean is not None
+    name, values = column.name, column.values
     low, high = values.min(), values.max()
     if not (low < mean < high or low == mean == high):
         raise OverlapError(
             f"The population mean of {name!r} is {mean:g}, which no weights can reach, as it is "
-            "outside the sample's range. Check that both are in the same units.",
+            "outside the sample's range. Check that both are in the same units. If the sample was "
+            'cut on it, estimator="linear" extrapolates (Pearson-Lawley).',
             f"The sample runs from {low:g} to {high:g}.",
         )
     if sd is None:
@@ -142,8 +154,8 @@ def _moments(series: pd.Series, mean: Any, sd: Any) -> Margin:
     if not narrowest < sd < widest:
         raise OverlapError(
             f"The population SD of {name!r} is {sd:g}, which no weights can give the sample at a "
-            f"mean of {mean:g}. Check that it is not a variance or a standard error, or give the "
-            "mean alone.",
+            f"mean of {mean:g}. Check that it is not a variance or a standard error. If the "
+            'sample was cut on it, estimator="linear" extrapolates (Pearson-Lawley).',
             f"They reach SDs between {narrowest:.3g} and {widest:.3g}.",
         )
     return Margin(column, mean=mean, sd=sd)

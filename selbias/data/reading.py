@@ -52,6 +52,10 @@ class Reading:
     def because(self, why: str, **changes: Any) -> "Reading":
         return replace(self, why=(*self.why, why), **changes)
 
+    def as_plain_number(self) -> "Reading":
+        """Return the reading of the same column once `numbers` have replaced its cells."""
+        return replace(self, kind="number", declared=True, settled=True, scores={}, origin=None)
+
     def numbers(self, series: pd.Series) -> np.ndarray:
         """Return rows of the column as numbers: dates in days, and labels by their scores."""
         if self.origin is not None:

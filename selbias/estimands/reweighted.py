@@ -33,12 +33,19 @@ def function_of_weights(
         slopes *= (shares / np.bincount(cluster[selected], shares)[cluster[selected]])[:, None]
     through_fit = np.zeros((len(chain.rows[0]), len(point)))
     chain.add_fit_influence(slopes, chain.last, through_fit)
-    draws = np.array(values) + [(one - 1) @ through_fit for one in _multipliers(population)]
-    if population.shared is not None and population.noise is not None:
-        through_fit[selected] += slopes
-        rng = population.noise.stream("shared")
-        for _, loadings in population.shared(through_fit):
+    influence = through_fit.copy()
+    influence[selected] += slopes
+    # Whatever a doubt repairs in the influences is added to them.
+    through_fit -= influence
+    assert population.noise is not None
+    draws, rng = np.array(values), population.noise.stream("doubts")
+    for doubt in population.doubts:
+        sources, shift = doubt(influence)
+        for _, loadings in sources:
             draws += rng.standard_normal((len(draws), len(loadings))) @ loadings
+        draws += shift
+    through_fit += influence
+    draws += [(one - 1) @ through_fit for one in _multipliers(population)]
     pull = slopes[:, 0] / (draws[:, 0].std() or 1)
     return Draws({"value": np.vstack([point, draws])[:, None]}, pull)
 

@@ -107,6 +107,7 @@ def fit_glm(
     candidates: Candidates | None = None,
     weights: np.ndarray | None = None,
     dispersion: float | None = None,
+    least_dispersion: float = 0.0,
     start: np.ndarray | None = None,
 ) -> Fit:
     """Fit a model by Newton steps, updating the prior variances between them.
@@ -127,11 +128,13 @@ def fit_glm(
         Relative precision of each row.
     dispersion : float, optional
         Estimated if not given.
+    least_dispersion : float
+        A floor for that estimate.
     start : numpy.ndarray, optional
         Coefficients near the mode.
     """
     weights = np.ones(design.n_rows) if weights is None else weights
-    prior = _Prior(design, scales or {}, floors or {})
+    prior = _Prior(design, scales or {}, floors or {}, least_dispersion)
     if start is None:
         start = np.zeros(design.width)
         start[0] = family.link(np.array(np.average(response, weights=weights)))
@@ -166,9 +169,9 @@ class _Prior:
     """Prior variances, moved by MacKay's fixed-point rule towards the best marginal likelihood."""
 
     def __init__(
-        self, design: Design, scales: Mapping[str, float], floors: Mapping[str, float]
+        self, design: Design, scales: Mapping[str, float], floors: Mapping[str, float], least: float
     ) -> None:
-        self.levels = largest_category(design)
+        self.levels, self.least_dispersion = largest_category(design), least
         self.floor = np.array([floors.get(kind, 0.0) for kind in design.kinds]) ** 2
         names, self.kinds = np.unique(design.kinds, return_inverse=True)
         self.terms = design.terms
@@ -261,7 +264,7 @@ def _solve(
     here: _Expansion, prior: _Prior, dispersion: float | None, n_rows: int
 ) -> tuple[np.ndarray, Precision, np.ndarray, float]:
     """Settle the prior and the dispersion on the quadratic loss; return the step to its mode."""
-    floor = 1e-8 * here.pearson / n_rows + 1e-20
+    floor = max(1e-8 * here.pearson / n_rows + 1e-20, prior.least_dispersion)
     estimate = dispersion or max(here.pearson / n_rows, floor)
     for _ in range(30):
         variance, scale = prior.variance, estimate

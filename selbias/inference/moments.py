@@ -21,6 +21,7 @@ MOST_INFLUENCE_CELLS = 400_000_000
 _FEWEST_DEGREES = 4
 
 type Quantities = dict[str, np.ndarray]
+type Doubt = Callable[[np.ndarray], tuple[list[Loadings], np.ndarray | float]]
 type Value = Callable[[np.ndarray, np.ndarray], Quantities]
 
 
@@ -76,10 +77,10 @@ class Scope:
     ----------
     draws : int
         0 for point estimates alone, which need no `noise`.
-    unknown : callable or None
-        Takes the rows' influences, and gives loadings on what margins leave unknown.
-    shared : callable or None
-        The same for errors that rows have in common, as when they share a rater.
+    doubts : tuple of callable
+        Each takes the rows' influences, which it may repair in place, and gives loadings on what
+        the rows do not show: filled gaps, shared raters, or moments that margins leave unknown.
+        It also gives how far the draws' centre lies from the estimate.
     """
 
     chain: Chain
@@ -87,8 +88,7 @@ class Scope:
     draws: int = 0
     seed: int = 0
     noise: Noise | None = None
-    unknown: Callable[[np.ndarray], Loadings] | None = None
-    shared: Callable[[np.ndarray], list[Loadings]] | None = None
+    doubts: tuple[Doubt, ...] = ()
 
 
 class Moments(ABC):
@@ -158,10 +158,10 @@ class Moments(ABC):
         _refuse_too_large(len(self.chain.rows[0]), n_groups * q)
         products = self._products(left, right)
         influence, others = self._influence(products)
-        if self.scope.unknown is not None:
-            others.append(self.scope.unknown(influence))
-        if self.scope.shared is not None:
-            others += self.scope.shared(influence)
+        offset = np.zeros(n_groups * q + 1)
+        for doubt in self.scope.doubts:
+            loadings, shift = doubt(influence)
+            others, offset[:-1] = others + loadings, offset[:-1] + shift
         pulls = influence[self.chain.rows[-1]]
         group = np.r_[products.group, 0]
         if mass_influence is not None:
@@ -177,7 +177,7 @@ class Moments(ABC):
         slopes /= np.sqrt(np.maximum(np.einsum("ct,ct->t", slopes, covariance @ slopes), 1e-300))
         skewness, freedom = _shape(units, slopes[:size], n_groups)
         changes *= noise.student(freedom[group], count)
-        changes = _shaped(changes, covariance, slopes, skewness, freedom)
+        changes = _shaped(changes, covariance, slopes, skewness, freedom) + offset
         pull = pulls @ slopes[:-1]
         strongest = np.take_along_axis(pull, np.abs(pull).argmax(axis=1)[:, None], axis=1)[:, 0]
         return Draws(evaluate(np.vstack([np.zeros(len(group)), changes])), strongest)

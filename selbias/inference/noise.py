@@ -10,13 +10,13 @@ the sketch affects nothing but the correlation between separate estimates.
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
-from scipy.special import gammaincinv
+from scipy.special import gammaincinv, ndtr, ndtri
 
 from selbias.data.frames import Column
 from selbias.data.table import Table
@@ -33,6 +33,7 @@ class Noise:
 
     table: Table
     seed: int
+    _kept: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def stream(self, key: str) -> np.random.Generator:
         """Return a generator that is independent of other keys, and of other studies."""
@@ -70,21 +71,22 @@ class Noise:
     def student(self, freedom: np.ndarray, count: int) -> np.ndarray:
         """Return the (count, q) factors that turn normal draws into Student's t."""
         distinct, which = np.unique(np.ceil(500 / freedom - 1e-9).clip(0.01), return_inverse=True)
-        levels = (self.stream("tails").permutation(count)[:, None] + 0.5) / count
-        half = 250 / distinct
-        return np.sqrt(half / gammaincinv(half, levels))[:, which]
+        order = self.stream("tails").permutation(count)
+        return np.transpose([_student(250 / one, count)[order] for one in distinct])[:, which]
 
     def _sketch(self, keys: np.ndarray, values: np.ndarray, buckets: int, name: str) -> np.ndarray:
-        # Consecutive keys fall in different buckets, so a small study loses nothing.
-        rng = self.stream(name)
-        slots = np.argsort(rng.random((_SLOTS // buckets, buckets)), axis=1).ravel()
-        signs = rng.choice([-1.0, 1.0], _SLOTS + 1)
+        if (name, buckets) not in self._kept:
+            # Consecutive keys fall in different buckets, so a small study loses nothing.
+            rng, slots = self.stream(name), np.tile(np.arange(buckets), (_SLOTS // buckets, 1))
+            signs = 2.0 * rng.integers(2, size=_SLOTS + 1) - 1
+            self._kept[name, buckets] = rng.permuted(slots, axis=1).ravel(), signs
+        slots, signs = self._kept[name, buckets]
         entries = signs[keys % len(signs)], slots[keys % len(slots)], np.arange(len(keys) + 1)
         return sparse.csc_array(entries, (buckets, len(keys))) @ values
 
     @cached_property
     def _identity(self) -> tuple[np.ndarray, int]:
-        """Order the rows by their controls and, only where those tie, by all else."""
+        """Order the rows by their controls and, only where those tie, by outcomes."""
         table = self.table
         key = np.pi * table.passed
         for name in table.anchors:
@@ -92,18 +94,14 @@ class Noise:
                 key = key + _standard(table.column(name))
         if len(np.unique(key.round(9))) < min(len(key), 0.999 * len(key) + 1):
             for name, series in table.frame.items():
-                if name not in table.stages:
-                    key = key + 1e-3 * _standard(_raw_column(series))
+                if series.dtype.kind in "iufb" and (not table.anchors or table.measured_from(name)):
+                    key = key + 1e-3 * _standard(
+                        Column("", series.to_numpy(float, na_value=np.nan))
+                    )
         ranks = np.empty(len(key), dtype=np.int32)
         ranks[np.argsort(key.round(11), kind="stable")] = np.arange(len(key))
         shape = f"{len(key)} {np.cos(key).mean():.7f} {np.sin(3 * key).mean():.7f}"
         return ranks, zlib.crc32(shape.encode())
-
-
-def _raw_column(series: pd.Series) -> Column:
-    if series.dtype.kind in "iuf":
-        return Column("", series.to_numpy(float, na_value=np.nan))
-    return Column("", pd.factorize(series.astype(str))[0], levels=())
 
 
 def _standard(column: Column) -> np.ndarray:
@@ -117,6 +115,14 @@ def _standard(column: Column) -> np.ndarray:
     if len(present) and np.ptp(present):
         standard[known] = (present - present.mean()) / present.std()
     return standard if standard @ standard**2 >= 0 else -standard
+
+
+@lru_cache(maxsize=64)
+def _student(half: float, count: int) -> np.ndarray:
+    """Return evenly spaced quantiles of √(ν / χ²), for ν = 2 `half`."""
+    grid = np.linspace(-5, 5, 101)
+    logs = np.log(gammaincinv(half, ndtr(grid)) / half)
+    return np.exp(-np.interp(ndtri((np.arange(count) + 0.5) / count), grid, logs) / 2)
 
 
 @lru_cache(maxsize=2)

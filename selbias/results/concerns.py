@@ -31,7 +31,6 @@ def find_concerns(figures: Any) -> tuple[Concern, ...]:
     found = list(figures.extra)
     if figures.ess is not None:
         found += [*_overlap(figures), *_size(figures), *_tail(figures), *_balance(figures)]
-        found += _margins(figures)
     if figures.sampler is not None:
         found += _sampler(figures.sampler)
     if figures.calibration is not None:
@@ -114,15 +113,6 @@ def _balance(figures: Any) -> Iterator[Concern]:
             f"The weights do not account for how the selected differ in {listing(others, most=4)}, "
             "so selection depended on something that they leave out. Add it to the controls.",
             serious=True,
-        )
-
-
-def _margins(figures: Any) -> Iterator[Concern]:
-    if figures.partial_margins:
-        yield Concern(
-            "margins",
-            "Margins cannot show whether selection depended on the controls in ways that they "
-            "leave out, and the interval does not allow for it. A reference sample would.",
         )
 
 

@@ -115,13 +115,6 @@ class Diagnostics:
         return tuple(region for stage in evidence.overlap for region in stage.regions)
 
     @_measure
-    def partial_margins(self, evidence: Evidence) -> int:
-        """The number of margins, if they fall short of the controls' joint distribution; else 0."""
-        margins = list((evidence.margins or {}).values())
-        categories = all(column.levels is not None for column in evidence.controls)
-        return 0 if len(margins) == 1 and categories else len(margins)
-
-    @_measure
     def balance(self, evidence: Evidence) -> pd.DataFrame:
         """Means, variances and distributions against the population's, by variable and level."""
         return balance_table(evidence, capped_on_purpose=self.estimator == "doubly_robust")

@@ -19,6 +19,12 @@ from selbias.weighting.calibration import Calibration
 from selbias.weighting.sampler_health import SamplerHealth
 
 _RECORDS = {kind.__name__: kind for kind in (Result, Method, Concern, SamplerHealth, Calibration)}
+# Results that were stored with this figure have intervals that took margins to be complete.
+_NARROW_UNDER_MARGINS = Concern(
+    "margins",
+    "Margins cannot show whether selection depended on the controls in ways that they leave out, "
+    "and the interval does not allow for it. A reference sample would.",
+)
 
 
 def load_result(path: str | PathLike[str]) -> Result:
@@ -107,6 +113,8 @@ def _unpack(packed: Any, tree: xr.DataTree) -> Any:
         case ["record", "Diagnostics", state]:
             checks = Diagnostics()
             vars(checks).update(_unpack(state, tree))
+            if checks._measured.pop("partial_margins", 0):
+                vars(checks)["extra"] = (_NARROW_UNDER_MARGINS,)
             return checks
         case ["record", name, state]:
             return _RECORDS[name](**_unpack(state, tree))

@@ -262,7 +262,7 @@ def _notes(margins: Sequence[Margin]) -> list[str]:
     ]
     if bare := [m.column.name for m in margins if m.sd is None and _has_spread(m.column)]:
         notes.append(
-            f"Only the mean of {listing(bare)} was matched, not the spread. If selection narrowed "
-            "it, a correlation is still biased: match the SD too."
+            f"Only the mean of {listing(bare)} was matched, not the spread. A correlation depends "
+            "on it: match the SD too."
         )
     return notes

@@ -1,0 +1,120 @@
+"""Doubt about the variances and covariances of the controls that margins leave unknown.
+
+To first order an estimate moves by b δ, where δ is the error in such a moment and b is the slope of
+the rows' influences on the square or product, given all that the margins fix. Each δ has a normal
+prior. It is never narrow, and it grows to reach what selection on a single weighted sum of the
+controls would imply (Bryant and Gokhale, "Correcting correlations for restrictions in range due to
+selection on an unmeasured variable").
+"""
+
+import zlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from selbias.data.margins import Margin
+from selbias.inference.gaps import SPAN
+from selbias.outcome.base import Loadings
+
+# The least prior SD of an error in a correlation, and of a relative error in a variance.
+_CORRELATION, _VARIANCE = 0.2, 0.35
+_MOST_FEATURES, _MOST_LEVELS, _MOST_ROWS = 24, 6, 50_000
+UNMATCHED_NOTE = (
+    "The margins leave out some of the controls' variances or covariances, and the interval allows "
+    "for that. Giving each SD and correlation, or a reference sample, narrows it."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Unmatched:
+    """Takes the rows' influences to loadings on the unknown moments.
+
+    `operator` is shaped (moment, row), for the rows at `positions`; `noisy` says whether their
+    influences hold residuals, whose noise would pass for slopes.
+    """
+
+    keys: np.ndarray
+    positions: np.ndarray
+    operator: np.ndarray
+    noisy: bool
+
+    def __call__(self, influence: np.ndarray) -> tuple[list[Loadings], float]:
+        own = influence[self.positions]
+        loadings = self.operator @ own
+        if self.noisy:
+            chance = np.sum(self.operator**2, axis=0) @ own**2
+            loadings *= np.sqrt(
+                1 - np.minimum(chance / np.sum(loadings**2, axis=0).clip(1e-300), 1)
+            )
+        return [(self.keys, loadings)], 0.0
+
+
+def implied_covariance(sample: np.ndarray, variances: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """Return the population's covariance matrix if one weighted sum alone was selected on."""
+    lost = np.sign(shift) * np.sqrt(np.maximum(variances - sample.diagonal(), 0))
+    return sample + np.outer(lost, lost)
+
+
+def unmatched(
+    margins: Sequence[Margin],
+    pairs: Collection[frozenset[str]],
+    values: Sequence[np.ndarray],
+    shares: np.ndarray,
+    selected: np.ndarray,
+    ranks: np.ndarray,
+) -> Unmatched | None:
+    """Describe what `margins` and the correlations of `pairs` leave unknown, if anything.
+
+    `values` has each margin's column on all rows, and `shares` is the part of the population that
+    each row stands for.
+    """
+    names, owners, spread, columns = [], [], [], []
+    for margin, column in zip(margins, values, strict=True):
+        if margin.shares is None:
+            features = {margin.column.name: column}
+        else:
+            common = np.argsort(-margin.shares, kind="stable")[1:_MOST_LEVELS]
+            features = {
+                f"{margin.column.name} {k}": column == code for k, code in enumerate(common)
+            }
+        for name, feature in features.items():
+            if np.ptp(feature[shares > 0] * 1.0) > 0:
+                names.append(name)
+                owners.append(margin.column.name)
+                spread.append(margin.sd is None and len(np.unique(feature[:5000])) > 2)
+                columns.append(feature)
+    if not columns:
+        return None
+    standard = np.column_stack(columns).astype(float)
+    standard -= shares @ standard
+    standard /= np.sqrt(shares @ standard**2)
+    shift, sample = standard[selected].mean(axis=0), np.atleast_2d(np.cov(standard[selected].T))
+    gap = implied_covariance(sample, np.ones(len(shift)), shift) - (standard.T * shares) @ standard
+    np.fill_diagonal(gap, sample.diagonal() + shift**2 - 1)
+
+    kept = sorted(np.argsort(-np.abs(shift))[:_MOST_FEATURES], key=names.__getitem__)
+    given = {margin.column.name for margin in margins if margin.sd is not None}
+    terms = [
+        (j, k)
+        for at, j in enumerate(kept)
+        for k in kept[: at + 1]
+        if owners[j] != owners[k] or (j == k and (spread[j] or owners[j] in given))
+    ]
+    unknown = [
+        (j, k) for j, k in terms if (spread[j] if j == k else {owners[j], owners[k]} not in pairs)
+    ]
+    if not unknown:
+        return None
+    positions = np.flatnonzero(shares > 0)
+    positions = positions[np.argsort(ranks[positions])][:: len(positions) // _MOST_ROWS + 1]
+    rows, weights = standard[positions], shares[positions]
+    first, second = np.transpose(unknown + [term for term in terms if term not in unknown])
+    design = np.column_stack([rows[:, first] * rows[:, second], rows, np.ones(len(rows))])
+    gram = (design.T * weights) @ design
+    # One row's worth of shrinkage keeps the slopes finite where the terms outnumber the rows.
+    gram[np.diag_indices_from(gram)] += (weights @ weights) / weights.sum()
+    slopes = np.linalg.solve(gram, design.T)[: len(unknown)]
+    sizes = [np.hypot(_VARIANCE if j == k else _CORRELATION, SPAN * gap[j, k]) for j, k in unknown]
+    keys = np.array([zlib.crc32(f"{names[j]} by {names[k]}".encode()) for j, k in unknown])
+    return Unmatched(keys, positions, slopes * np.c_[sizes], bool(selected[positions].any()))

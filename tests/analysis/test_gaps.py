@@ -1,0 +1,108 @@
+"""Gaps in predictors and controls, against lavaan's FIML and known populations."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import selbias as sb
+from benchmarks.partial import X, Y, applicants, gaps
+from selbias.inference.normal_gaps import NormalWithGaps
+
+EVERYONE = applicants(400_000, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("case", range(3))
+def test_linear_is_lavaans_fiml(reference, case):
+    case = reference("fiml")["cases"][case]
+    *x, y = case["inputs"]["variables"]
+    pool = pd.DataFrame(case["inputs"]["data"]).astype(float)
+    kept = pool.copy()
+    study = sb.Study(pool, selected="hired", controls=x, estimator="linear")
+    found, pairs = study.correlation_matrix(x, y).summary(), np.triu_indices(len(x) + 1, 1)
+    expected = {name: np.array(value) for name, value in case["outputs"].items()}
+    np.testing.assert_allclose(found["estimate"], expected["cor"][pairs], atol=1e-4)
+    np.testing.assert_allclose(found["sd"], expected["cor_se_sandwich"][pairs], rtol=0.12)
+    assert study.mean(y).estimate == pytest.approx(expected["mean"][-1], abs=1e-4)
+    pd.testing.assert_frame_equal(pool, kept)
+
+
+def test_a_rows_influence_on_the_fit_is_the_derivative_by_its_weight():
+    rng = np.random.default_rng(0)
+    values = np.column_stack([np.ones(80), rng.normal(size=(80, 3)) + rng.normal(size=(80, 1))])
+    values[:, 1:][rng.random((80, 3)) < 0.25] = np.nan
+    groups, slopes = np.arange(80) % 2, rng.normal(size=(10, 1))
+
+    def fit(weights):
+        return NormalWithGaps(values, weights, groups, np.eye(4), 1e-3)
+
+    plain = fit(np.ones(80))
+    for row in (0, 7, 33):
+        moved = fit(1 + 1e-4 * (np.arange(80) == row))
+        change = (moved.sums(1) - plain.sums(1))[plain.upper] @ slopes / 1e-4
+        assert plain.influence({1: slopes})[row] == pytest.approx(change, rel=5e-3, abs=2e-3)
+
+
+@pytest.mark.parametrize("seen", [True, False])
+def test_a_stated_reading_is_sharp_and_an_unstated_one_spans_both(seen):
+    pool, options = gaps("interview", 0.5, seen=seen)(20_000, np.random.default_rng(3))
+    truth, options = EVERYONE[Y].mean(), options | {"estimator": "model"}
+    right, wrong, unsure = (
+        sb.Study(pool, **options, seen=one).mean(Y) for one in (seen, not seen, None)
+    )
+    assert right.estimate == pytest.approx(truth, abs=0.04)
+    assert abs(wrong.estimate - truth) > 0.07
+    lower, upper = unsure.interval()
+    assert lower < min(right.estimate, wrong.estimate) < max(right.estimate, wrong.estimate) < upper
+    assert upper - lower < 0.3
+    assert any("spans both readings" in note for note in unsure.notes)
+
+
+def test_intervals_allow_for_the_gaps():
+    """With most of the predictor lost, taking filled values for real would cover about 70%."""
+    truth, hits = EVERYONE[X].corr(EVERYONE[Y]), []
+    for seed in range(50):
+        pool, options = gaps(X, 0.7, seen=False)(1500, np.random.default_rng(seed))
+        study = sb.Study(pool, **options, seen=False, estimator="linear", draws=200)
+        result = study.correlation(X, Y)
+        hits.append((result.estimate - truth) / result.draws.std())
+    assert 0.75 < np.std(hits) < 1.25
+    assert abs(np.mean(hits)) < 0.45
+
+
+def test_a_few_rejected_without_a_score_cost_next_to_nothing():
+    pool, options = gaps(X, 0, seen=False)(1500, np.random.default_rng(0))
+    absent = ~pool["hired"] & (np.arange(1500) % 20 == 0)
+    clean, gappy = (
+        sb.Study(data, **options, estimator="model").correlation(X, Y)
+        for data in (pool, pool.assign(**{X: pool[X].mask(absent)}))
+    )
+    assert gappy.estimate == pytest.approx(clean.estimate, abs=0.02)
+    assert gappy.draws.std() == pytest.approx(clean.draws.std(), rel=0.25)
+
+
+def test_no_hire_is_discarded_and_other_estimands_follow():
+    pool, options = gaps(X, 0.3, seen=False)(8000, np.random.default_rng(1))
+    study = sb.Study(pool, **options, seen=False)
+    slope = study.regression(f"{Y} ~ {X}")
+    assert slope.method.n_selected == pool["hired"].sum()
+    assert slope.estimate[X] == pytest.approx(EVERYONE[X].cov(EVERYONE[Y]), abs=0.05)
+    truth = EVERYONE[X].corr(EVERYONE[Y], method="spearman")
+    assert study.correlation(X, Y, method="spearman").estimate == pytest.approx(truth, abs=0.05)
+
+
+def test_columns_never_seen_together_are_refused():
+    pool, options = gaps(X, 0.5, seen=False)(1000, np.random.default_rng(0))
+    pool["interview"] = pool["interview"].where(pool[X].isna())
+    with pytest.raises(sb.DataError, match="Only 0 rows have"):
+        sb.Study(pool, **options, estimator="linear").correlation_matrix([X, "interview"], Y)
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 999), st.floats(1e-3, 1e6))
+def test_row_order_and_units(seed, scale):
+    pool, options = gaps("interview", 0.3, seen=True)(500, np.random.default_rng(0))
+    other = pool.sample(frac=1, random_state=seed).assign(interview=lambda d: d.interview * scale)
+    one, two = (sb.Study(data, **options).correlation(X, Y) for data in (pool, other))
+    assert two.estimate == pytest.approx(one.estimate, abs=1e-4)
