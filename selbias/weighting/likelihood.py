@@ -1,6 +1,7 @@
 """The likelihood of a model that a user wrote in PyMC: checked, split by row, and reweighted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -60,22 +61,56 @@ def observed_values(model: Any) -> np.ndarray:
     return np.asarray(model.rvs_to_values[model.observed_RVs[0]].eval(mode="FAST_COMPILE"))
 
 
-def pointwise(model: Any, rows: Any = slice(None)) -> Any:
-    """Return the log likelihood of some rows, as an expression in the model's parameters."""
+def pointwise(model: Any, rows: Any = None) -> Any:
+    """Return the log likelihood of some rows or all, as an expression in the parameters."""
     import pymc as pm
+    from pytensor.graph import graph_replace
     from pytensor.tensor.random.op import RandomVariable
 
-    variable = model.observed_RVs[0]
-    values, node = model.rvs_to_values[variable], variable.owner
-    if not isinstance(node.op, RandomVariable):
-        return pm.logp(variable, values, warn_rvs=False)[rows]
-    # Picking the rows first keeps a zero density on any other row out of the gradient.
-    picked = [
-        part[rows] if part.ndim > own and not part.type.broadcastable[0] else part
-        for part, own in zip(node.op.dist_params(node), node.op.ndims_params, strict=True)
-    ]
-    fewer = node.op.make_node(node.op.rng_param(node), None, *picked).default_output()
-    return pm.logp(fewer, values[rows], warn_rvs=False)
+    # PyMC may copy the graph to derive a density, and a copied parameter would be a new one.
+    inputs = {parameter: parameter.type() for parameter in model.free_RVs}
+    variable = graph_replace(model.observed_RVs[0], inputs, strict=False)
+    values, node = model.rvs_to_values[model.observed_RVs[0]], variable.owner
+    pick = _row_picker(rows) if rows is not None else lambda value: value
+    if isinstance(node.op, RandomVariable):
+        picked = [
+            pick(part) if part.ndim > own else part
+            for part, own in zip(node.op.dist_params(node), node.op.ndims_params, strict=True)
+        ]
+        fewer = node.op.make_node(node.op.rng_param(node), None, *picked).default_output()
+        density = pm.logp(fewer, pick(values))
+    else:
+        density = pick(pm.logp(variable, values))
+    return graph_replace(density, {new: old for old, new in inputs.items()}, strict=False)
+
+
+def _row_picker(rows: Any) -> Callable[[Any], Any]:
+    """Return a function that gives ``expression[rows]``, with the rows picked as early as can be.
+
+    That spares the work on the other rows, and keeps a zero density there out of the gradient.
+    """
+    from pytensor.compile.ops import ViewOp
+    from pytensor.raise_op import CheckAndRaise
+    from pytensor.tensor.basic import Join
+    from pytensor.tensor.elemwise import DimShuffle, Elemwise
+    from pytensor.tensor.subtensor import Subtensor
+
+    @cache
+    def pick(value: Any) -> Any:
+        if value.type.broadcastable[0]:
+            return value
+        op, parts = (value.owner.op, value.owner.inputs) if value.owner else (None, [])
+        if isinstance(op, Elemwise | ViewOp) or (isinstance(op, Join) and getattr(op, "axis", 0)):
+            return op.make_node(*map(pick, parts)).outputs[value.index]
+        if (
+            isinstance(op, CheckAndRaise)
+            or (isinstance(op, DimShuffle) and op.new_order[0] == 0)
+            or (isinstance(op, Subtensor) and op.idx_list[:1] == (slice(None),))
+        ):
+            return op(pick(parts[0]), *parts[1:])
+        return value[rows]
+
+    return pick
 
 
 def with_likelihood(model: Any, log_likelihood: Any) -> Any:

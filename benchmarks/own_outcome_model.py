@@ -1,0 +1,124 @@
+"""Coverage through a user's outcome model, when it is right and when it omits a curve.
+
+Run as ``python -m benchmarks.own_outcome_model [repetitions] [worlds...]``. Each pool has 600
+applicants at 30 sites, about a third of whom are hired by chance on their score and interview. The
+model is a straight line with an effect for each site, and is compiled once.
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, ndtri
+
+import selbias as sb
+
+APPLICANTS, SITES = 600, 30
+# What each world adds to the straight line, and the SD of its sites' effects.
+WORLDS: dict[str, tuple[Callable[[np.ndarray], Any], float]] = {
+    "right": (lambda score: 0, 0.0),
+    "right, sites differ": (lambda score: 0, 0.5),
+    "omits a bend": (lambda score: -0.4 * np.maximum(-score, 0), 0.0),
+    "omits a parabola": (lambda score: 0.25 * score**2, 0.0),
+}
+
+
+def applicants(world: str, count: int, effects: np.ndarray, rng: np.random.Generator) -> Any:
+    """Return a pool with everyone's performance; the last sites are small and may hire nobody."""
+    score, other, luck = rng.standard_normal((3, count))
+    interview = 0.5 * score + np.sqrt(0.75) * other
+    sizes = 1 / np.arange(3, SITES + 3)
+    site = rng.choice(SITES, count, p=sizes / sizes.sum())
+    curve, spread = WORLDS[world]
+    return pd.DataFrame(
+        {
+            "score": score,
+            "interview": interview,
+            "site": site,
+            "hired": rng.random(count) < expit(-0.9 + 0.8 * score + 0.5 * interview),
+            "y": 0.4 * score + 0.2 * interview + curve(score) + spread * effects[site] + 0.8 * luck,
+        }
+    )
+
+
+@cache
+def _model() -> Any:
+    import pymc as pm
+
+    with pm.Model() as model:
+        x = pm.Data("x", np.zeros((APPLICANTS, 2)))
+        site = pm.Data("site", np.zeros(APPLICANTS, int))
+        effects = pm.HalfNormal("spread", 0.5) * pm.Normal("z", shape=SITES)
+        mean = pm.Normal("a", 0, 2) + x @ pm.Normal("b", 0, 2, shape=2) + effects[site]
+        pm.Normal("fit", mean, pm.HalfNormal("sd", 2), observed=pm.Data("y", np.zeros(APPLICANTS)))
+    return model
+
+
+def build(frame: pd.DataFrame) -> Any:
+    """Return the one model with this table's data, so that it is not compiled again."""
+    import pymc as pm
+
+    data = {"x": frame[["score", "interview"]], "site": frame["site"], "y": frame["y"]}
+    pm.set_data({name: values.to_numpy() for name, values in data.items()}, model=_model())
+    return _model()
+
+
+def weighted_likelihood(hires: pd.DataFrame, weights: pd.Series) -> dict[str, tuple]:
+    """Return the large-sample posterior of a bivariate normal whose likelihood is weighted."""
+    ends, covariance = ndtri([0.5, 0.025, 0.975]), np.cov(hires[["score", "y"]].T, aweights=weights)
+    r = covariance[0, 1] / np.sqrt(covariance.diagonal().prod())
+    mean = np.average(hires["y"], weights=weights)
+    return {
+        "r": tuple(np.tanh(np.arctanh(r) + ends / np.sqrt(len(hires) - 3))),
+        "mean": tuple(mean + ends * np.sqrt(covariance[1, 1] / len(hires))),
+    }
+
+
+def one_pool(world: str, seed: int) -> list[dict]:
+    rng = np.random.default_rng([seed, list(WORLDS).index(world)])
+    effects = rng.standard_normal(SITES)
+    pool, everyone = (applicants(world, n, effects, rng) for n in (APPLICANTS, 200_000))
+    truth = {"r": everyone["score"].corr(everyone["y"]), "mean": everyone["y"].mean()}
+    pool["y"] = pool["y"].where(pool["hired"])
+    design: dict[str, Any] = {"selected": "hired", "controls": ["score", "interview"], "seed": seed}
+    own = sb.outcome.PyMCModel(build, draws=400, tune=150, chains=2)
+    studies = {"your model": sb.Study(pool, outcome_model=own, **design)}
+    studies["default"] = sb.Study(pool, **design)
+    found = {
+        "weighted likelihood": weighted_likelihood(pool.dropna(), studies["default"].weights())
+    }
+    for name, study in studies.items():
+        results = {"r": study.correlation("score", "y"), "mean": study.mean("y")}
+        found[name] = {key: (one.estimate, *one.interval()) for key, one in results.items()}
+    return [
+        {
+            "quantity": quantity,
+            "world": world,
+            "method": method,
+            "coverage": lower <= truth[quantity] <= upper,
+            "width": upper - lower,
+            "bias": estimate - truth[quantity],
+            "MSE × 1000": 1000 * (estimate - truth[quantity]) ** 2,
+        }
+        for method, answers in found.items()
+        for quantity, (estimate, lower, upper) in answers.items()
+    ]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("repetitions", type=int, nargs="?", default=200)
+    parser.add_argument("worlds", nargs="*", default=list(WORLDS))
+    arguments = parser.parse_args()
+    rows, refused = [], 0
+    for world in arguments.worlds:
+        for seed in range(arguments.repetitions):
+            try:
+                rows += one_pool(world, seed)
+            except sb.SelbiasError:
+                refused += 1
+    table = pd.DataFrame(rows).groupby(["quantity", "world", "method"]).mean()
+    print(table.round(3).to_string(), f"\n{refused} pools were refused")
