@@ -18,7 +18,7 @@ import pandas as pd
 import xarray as xr
 
 from selbias.errors import DataError
-from selbias.results.privacy import public_figures, without_rows
+from selbias.results.privacy import public_state, without_rows
 from selbias.results.writing import destination, replacing
 
 FORMAT_VERSION = 1
@@ -29,8 +29,12 @@ _HDF5 = b"\x89HDF"
 def save_result(result: Any, path: str | PathLike[str], *, rows: bool = False) -> None:
     """Write `result` whole or not at all; with `rows`, keep what is about individuals too."""
     require_free_or_result(path)
-    packer = _Packer(own_trace=result.__getstate__()["trace"], rows=rows)
-    tree = packer.storable(result.idata)
+    draws, trace = result.idata, result.__getstate__()["trace"]
+    # A model's trace is the file's main tree. A study's is that of its weights, and is kept apart.
+    packer = _Packer(
+        own_trace=trace if trace is not None and draws.equals(trace) else None, rows=rows
+    )
+    tree = packer.storable(draws)
     description = json.dumps(packer.pack(result))
     tree[GROUP] = xr.DataTree(
         xr.Dataset(packer.arrays, attrs={"result": description}), children=packer.traces
@@ -89,7 +93,7 @@ class _Packer:
             case _ if _is_record(value):
                 state = value._asdict() if hasattr(value, "_asdict") else value.__getstate__()
                 if "_measured" in state and not self.rows:
-                    state = state | {"_measured": public_figures(state["_measured"])}
+                    state = public_state(value)
                 return ["record", type(value).__name__, self.pack(state)]
             case np.ndarray():
                 name = f"array{len(self.arrays)}"
