@@ -1,6 +1,7 @@
 """Propensities from any scikit-learn classifier, cross-fitted and calibrated."""
 
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from selbias.weighting.base import Problem, Weights, ratio_from_logit
 from selbias.weighting.calibration import Calibration
 from selbias.weighting.folds import Folds
 from selbias.weighting.jackknife import laplace_influence
-from selbias.weighting.logistic import SCALES
+from selbias.weighting.logistic import SCALES, laplace_ratios
 
 MOST_DENSE_CELLS = 200_000_000
 _MOST_DENSE_LEVELS = 200
@@ -103,6 +104,7 @@ class Classifier:
             influence=laplace_influence(fit, problem.selected, slope),
             logit=fit.predictor,
             calibration=Calibration.of(held_out, problem.selected, problem.design_weights),
+            ratio_draws=partial(laplace_ratios, problem, fit),
             notes=tuple(notes),
         )
 
@@ -128,7 +130,7 @@ class Classifier:
                 model.fit(_safe_indexing(features, train), flags, **weights)
                 score[test] = _score(model, _safe_indexing(features, test), flags.mean())
             except ValueError as error:
-                raise DataError(f"{self.name} could not be fitted: {error}") from error
+                raise DataError(f"{self.name} could not be fitted.", f"It said: {error}") from error
         if not np.isfinite(score).all():
             raise DataError(f"{self.name} gave scores that are not numbers. Try another.")
         return folds.pool(score)
