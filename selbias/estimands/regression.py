@@ -65,8 +65,9 @@ def require_estimable(
         unusual = np.minimum(*((own != end).sum(axis=0) for end in (own.min(0), own.max(0))))
         if (thin := unusual < _FEWEST_IN_LEVEL).any():
             raise DataError(
-                f"Among {who}, fewer than {_FEWEST_IN_LEVEL} rows differ from the rest in "
-                f"{listing(names[thin])}. Merge rare levels, or leave the term out."
+                f"Among {who}, fewer than {_FEWEST_IN_LEVEL} rows differ from the rest in some "
+                "terms. Merge rare levels, or leave those terms out.",
+                f"See {listing(names[thin])}.",
             )
         if (cluster := population.chain.first.cluster) is not None:
             _refuse_one_cluster(own, cluster[population.chain.rows[rows.level]][members], names)

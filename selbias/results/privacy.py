@@ -1,6 +1,5 @@
 """What a result may show of its rows once it leaves the analyst: no label and no tiny cell."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,26 +35,35 @@ def _is_tiny(counts: np.ndarray) -> np.ndarray:
 
 
 def public_balance(balance: pd.DataFrame) -> pd.DataFrame:
-    """Put one nameless row, with the largest gaps and no shares, for a variable's tiny cells."""
+    """Join a variable's tiny cells in one nameless row, which tells no more than the totals do.
+
+    No cell's own gap may stay: a few trials find the two counts that give it.
+    """
     if "tiny" not in balance or not (tiny := balance["tiny"].to_numpy(bool)).any():
         return balance
     rows = [balance[~tiny]]
     for name, cells in balance[tiny].groupby(level="variable", sort=False):
         row = {"role": cells["role"].iloc[0], "imbalanced": cells["imbalanced"].any(), "tiny": True}
-        row |= {gap: max(cells[gap].fillna(0), key=abs) for gap in ("smd_before", "smd_after")}
         level = POOLED if cells.index.get_level_values("level").any() else ""
+        if level:
+            shares = cells[["population", "selected", "weighted"]].sum()
+            variance = shares["population"] * (1 - shares["population"])
+            gaps = (shares - shares["population"]) / (variance**0.5 if variance > 1e-12 else np.nan)
+            row |= {**shares, "smd_before": gaps["selected"], "smd_after": gaps["weighted"]}
         rows.append(pd.DataFrame(row, pd.MultiIndex.from_tuples([(name, level)])))
     return pd.concat(rows).rename_axis(balance.index.names)
 
 
-def public_figures(measured: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the figures of a `Diagnostics` with ranks for row labels, and no tiny cells."""
-    figures = dict(measured)
+def public_state(diagnostics: Any) -> dict[str, Any]:
+    """Return the state of a `Diagnostics` with ranks for row labels, and no tiny cells."""
+    state = diagnostics.__getstate__()
+    figures = dict(state["_measured"])
     if (rows := figures.get("influential")) is not None:
         figures["influential"] = rows.set_axis(pd.RangeIndex(1, len(rows) + 1, name="rank"))
     if (balance := figures.get("balance")) is not None:
         figures["balance"] = public_balance(balance)
-    return figures
+    # The verdict stays that of the whole figures.
+    return state | {"_measured": figures, "concerns": diagnostics.concerns}
 
 
 def without_rows(trace: "DataTree") -> "DataTree":
