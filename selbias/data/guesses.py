@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.optimize import isotonic_regression
 from scipy.special import chdtrc
 
-_MOST_CODES = 12
+_MOST_CODES, _TAIL, _SHORT_SCALE = 30, 20, 11
 _MOST_EVEN_LEVELS = 200
 _CHANCE = 1e-3
 
@@ -16,40 +16,77 @@ _CHANCE = 1e-3
 def far_values(values: np.ndarray) -> np.ndarray:
     """Return the values that stand apart from the rest, as codes for a missing value do."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    high = _far_above(distinct, counts)
-    rest = len(distinct) - high
-    low = _far_above(-distinct[:rest][::-1], counts[:rest][::-1])
-    return np.r_[distinct[:low], distinct[rest:]]
+    start, stop = 0, len(distinct)
+    # Codes at one end can mask those at the other, and outer codes the inner ones.
+    for _ in range(3):
+        stop -= _far_above(distinct[start:stop], counts[start:stop])
+        start += _far_above(-distinct[start:stop][::-1], counts[start:stop][::-1])
+    return np.r_[distinct[:start], distinct[stop:]]
 
 
 def _far_above(distinct: np.ndarray, counts: np.ndarray) -> int:
     """Count the highest distinct values that lie beyond a gap which no tail would leave."""
     below = np.cumsum(counts)
     for codes in range(min(_MOST_CODES, len(distinct) - 2), 0, -1):
-        body, rows = distinct[:-codes], below[-codes - 1]
-        piled = below[-1] - rows
-        if rows < 8 or (len(body) <= codes and rows < piled):
-            continue
-        at = np.searchsorted(below, rows * np.array([0.02, 0.16, 0.5, 0.84]))
-        floor, lower, middle, upper = body[at]
-        steps, gap = np.diff(body[-6:]), distinct[-codes] - body[-1]
-        step = np.median(steps)
-        # A long tail may throw a value far, though not many times its own length.
-        reach = 8 if body[-1] - middle >= 1.5 * (middle - floor) else 1
-        typed = (distinct[-codes:] % 1 == 0).all() or piled > 2 * codes
-        if typed and gap >= reach * max(body[-1] - floor, 2 * step):
-            return codes
-        if gap < max(1.99 * step, 0.375 * (upper - lower)):
-            continue
-        if np.ptp(steps) > 1e-6 * step:
-            # Off a regular scale values may repeat as a rule, as a site's size does on its rows.
-            piled, step = piled / np.median(counts[:-codes][-6:]), steps.mean()
-        # Were the tail to thin out, each repeat would be at least as likely to fall in the gap.
-        if (codes * step / ((codes - 1) * step + max(gap, step))) ** max(
-            piled - codes, 0
-        ) < _CHANCE:
+        if below[-codes - 1] >= 8 and _stand_apart(distinct, counts, below, codes):
             return codes
     return 0
+
+
+def _stand_apart(distinct: np.ndarray, counts: np.ndarray, below: np.ndarray, codes: int) -> bool:
+    """Tell whether the highest few values are too far out, or too piled up, to be a tail."""
+    body, far, rows = distinct[:-codes], distinct[-codes:], below[-codes - 1]
+    gap, piled, steps = far[0] - body[-1], below[-1] - rows, np.diff(body[-6:])
+    # The low end is searched with the signs turned, so these are a column's only negative values.
+    negative = body[-1] <= 0 < far[0]
+    step = min(steps.min(), 1) if negative else np.median(steps)
+    floor, middle, upper = body[np.searchsorted(below, rows * np.array([0.02, 0.5, 0.84]))]
+    if gap < max(1.99 * step, 0 if negative else (upper - middle) / 2):
+        return False
+    regular = np.ptp(steps) <= 1e-6 * step
+    long_tail = body[-1] - middle > 1.5 * (middle - floor) + step
+    short_scale = regular and not long_tail and len(body) <= _SHORT_SCALE
+    outnumbered = len(body) <= codes and rows < piled and gap < 1.5 * np.ptp(far)
+    # A rating that skips its second point still has a first.
+    if outnumbered or (short_scale and far[-1] < 0):
+        return False
+    whole = (far % 1 == 0).all()
+    # A long tail may throw a value far, though not many times its own length.
+    if (whole or piled > codes) and gap >= (8 if long_tail else 1) * max(body[-1] - floor, 2 * step):
+        return True
+    # A pile that the rest run up to is a ceiling, and scattered values are a tail.
+    last_rows = body[-1] - body[np.searchsorted(below, rows - 7)]
+    near = gap < np.ptp(far) or (gap < last_rows and not negative)
+    if (near and not (negative and short_scale)) or (piled < 2 * codes and not short_scale):
+        return False
+
+    tail, tally = body[-_TAIL:] - middle, counts[:-codes][-_TAIL:]
+    # Off a regular scale values may repeat as a rule, as a site's size does on its rows.
+    usual = 1 if regular else tally.min()
+    bend = np.inf if short_scale or negative else max(upper - middle, step) * (1 if long_tail else 3)
+    chance = _chance_of_gap(tail, tally / usual, far[0] - middle, piled / usual, step, bend)
+    # Were the tail to thin out, each repeat would be at least as likely to fall in the gap.
+    grain = step if regular or np.median(tally) > 1 else np.diff(tail).min()
+    repeat = np.clip(codes * grain / ((codes - 1) * grain + gap), 0.01, 1)
+    chance *= repeat ** max(piled / usual - codes, 0)
+    chance *= max(np.mean(body[-_TAIL:] % 1 == 0), 0.02) ** (codes * whole)
+    return bool(chance < (0.03 if short_scale else _CHANCE))
+
+
+def _chance_of_gap(
+    tail: np.ndarray, tally: np.ndarray, far: float, piled: float, step: float, bend: float
+) -> float:
+    """Return the p-value of the gap below the far rows, were the tail exponential.
+
+    Spacings times their ranks are then alike, so the gap is judged against those of the tail's
+    last rows. Beyond `bend` the scale turns logarithmic, which allows for a power law.
+    """
+    used = int(np.searchsorted(np.cumsum(tally[::-1]), _TAIL)) + 1
+    tail, tally = tail[-used:], tally[-used:]
+    points = np.r_[tail[0] - step / 2, tail[-1] + step / 2, far - step / 2, tail]
+    start, edge, end, *values = points if np.isinf(bend) else np.arcsinh(points / bend)
+    exposure = tally @ (values - start) + piled * (edge - start)
+    return float((1 + piled * (end - edge) / exposure) ** -tally.sum())
 
 
 def may_be_labels(values: np.ndarray, selected: np.ndarray) -> bool:

@@ -87,6 +87,7 @@ class Table:
     anchors: tuple[Any, ...] = ()
     notes: tuple[str, ...] = ()
     _columns: dict[Any, Column] = field(default_factory=dict, init=False)
+    _numbers: dict[Any, np.ndarray] = field(default_factory=dict, init=False)
     _measured: dict[tuple[Any, bool], int] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -143,7 +144,11 @@ class Table:
 
     def numbers(self, name: Any, level: int = 0) -> np.ndarray:
         """Read a predictor or outcome, refusing values that belie its type or may be codes."""
-        return self.reading(name).checked_numbers(self.series(name, level))
+        series = self.series(name, level)
+        if (name, level) not in self._numbers:
+            values = self._numbers[name, level] = self.reading(name).checked_numbers(series)
+            values.flags.writeable = False
+        return self._numbers[name, level]
 
     def kind(self, name: Any, level: int | None = None) -> str:
         """Return the column's type, as declared or else as read on the rows that have it."""
