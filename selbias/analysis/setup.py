@@ -21,6 +21,7 @@ from selbias.analysis.identification import (
     real_for_the_rejected,
     stage_controls,
 )
+from selbias.analysis.known_outcomes import refuse_selection_on_outcome
 from selbias.analysis.options import Options, as_names
 from selbias.data.frames import require_names
 from selbias.data.labels import header
@@ -72,6 +73,9 @@ class Setup:
         if controls is None and graph is None:
             if shared := _shared_controls(table):
                 controls = shared
+                if unused := sorted(table.unshared, key=str):
+                    note = f"The population's {listing(unused)} match no column of the sample."
+                    table = replace(table, notes=(*table.notes, f"{note} They were not used."))
             elif not getattr(options.weighting, "reads_own_columns", False):
                 raise DataError(
                     "Say what selection depended on: give graph=, controls= or propensity="
@@ -113,7 +117,9 @@ class Setup:
         self.record_roles(group=as_names(by), predictor=x, outcome=y, control=controls)
         for name in (*y, *x):
             require_complete(self.table, name, outcomes=y, gaps=True, control=name in controls)
-        notes = remarks(self.table, [n for n in (*x, *y, *as_names(by)) if n not in controls])
+        for name in y:
+            refuse_selection_on_outcome(self.table, name, controls)
+        notes = remarks(self.table, [n for n in (*x, *y, *as_names(by)) if n not in controls], y)
         identification = replace(identification, notes=(*identification.notes, *notes))
         fitted = fill_gaps(self._fitted(identification.controls), x, y, as_names(by), self.options)
         return Analysis(
@@ -160,7 +166,9 @@ def _shared_controls(table: Table) -> list[Any]:
     """Return the columns that both tables have, unless a slip may hide one or add one."""
     lone = {header(n): n for n in table.frame.columns if n not in {*table.shared, *table.roles}}
     for name in sorted(table.unshared, key=str):
-        if near := get_close_matches(header(name), lone, n=1, cutoff=0.8):
+        key = header(name)
+        within = [n for n in lone if min(len(n), len(key)) > 2 and (n in key or key in n)]
+        if near := get_close_matches(key, lone, n=1, cutoff=0.8) or within:
             raise DataError(
                 f"The population has {name!r} and the sample has {lone[near[0]]!r}. If they are "
                 "one column, spell both alike; if not, name the controls in controls=."

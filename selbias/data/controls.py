@@ -64,8 +64,20 @@ def refuse_identifier(column: Column) -> None:
         )
 
 
+def refuse_other_labels(column: Column, sample: np.ndarray) -> None:
+    """Refuse a category that the sample and the population code in different ways."""
+    ours, theirs = (np.unique(column.values[rows & ~column.missing]) for rows in (sample, ~sample))
+    if len(ours) and len(theirs) and not np.isin(ours, theirs).any():
+        levels = np.fromiter(column.levels or (), object)
+        raise DataError(
+            f"The sample and the population have no label of {column.name!r} in common. Recode "
+            "one of them to match the other.",
+            f"One has {listing(levels[ours])}, and the other {listing(levels[theirs])}.",
+        )
+
+
 def prepare_controls(
-    columns: Sequence[Column], selected: np.ndarray, *, identifiers: bool = False
+    columns: Sequence[Column], selected: np.ndarray
 ) -> tuple[tuple[Column, ...], list[str]]:
     """Return columns with no missing value and no unused level, and notes on what that took.
 

@@ -1,6 +1,7 @@
 """Single columns of a user's table, checked and turned into arrays."""
 
 from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,14 @@ def as_frame(data: Any, role: str = "data") -> pd.DataFrame:
     """Return a pandas copy of `data` that later edits by the caller cannot reach."""
     if not isinstance(data, pd.DataFrame):
         if not hasattr(data, "__arrow_c_stream__") or len(getattr(data, "shape", "2D")) != 2:
+            way_out = "Build one with pandas.DataFrame."
+            if isinstance(data, str | PathLike):
+                way_out = "To read a file, use selbias.read_table."
+            elif hasattr(data, "collect"):
+                way_out = "Call its collect() first."
             raise DataError(
                 f"The {role} must be a pandas or polars DataFrame; got {type(data).__name__}. "
-                "To read a file, use selbias.read_table."
+                + way_out
             )
         data = pd.DataFrame.from_arrow(data)
     if len(data) == 0:
@@ -134,8 +140,9 @@ def read_numbers(series: pd.Series) -> np.ndarray:
         return _finite(series, series.to_numpy(float, na_value=np.nan))
     codes, levels = _factorize(series)
     numbers = as_numbers(levels)
-    if np.isnan(numbers).any() and not np.isnan(yes := truth(levels[:20])).any():
-        numbers[:20] = yes
+    if len(levels) <= 20 and np.isnan(numbers).any():
+        yes = truth(levels)
+        numbers = np.where(np.isnan(yes), numbers, yes)
     if (words := np.isnan(numbers)).any():
         name = series.name
         raise rows_error(
@@ -223,13 +230,3 @@ def _finite(series: pd.Series, values: np.ndarray) -> np.ndarray:
             infinite,
         )
     return values
-
-
-def numeric_reading(series: pd.Series, column: Column) -> list[Column]:
-    """Return the numbers in text that may be either many codes or a score; else nothing."""
-    if series.dtype == "category" or len(column.levels or ()) <= MOST_NUMBERED_LEVELS:
-        return []
-    numbers = as_numbers(np.array(column.levels, dtype=object))
-    if np.isnan(numbers).any():
-        return []
-    return [Column(f"{column.name} as a number", np.r_[numbers, np.nan][column.values])]

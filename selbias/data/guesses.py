@@ -8,9 +8,11 @@ import pandas as pd
 from scipy.optimize import isotonic_regression
 from scipy.special import chdtrc
 
+from selbias.data.frames import as_numbers
+
 _MOST_CODES, _TAIL, _SHORT_SCALE = 30, 20, 11
 _MOST_EVEN_LEVELS = 200
-_CHANCE = 1e-3
+_CHANCE, _MOSTLY = 1e-3, 0.6
 
 
 def far_values(values: np.ndarray) -> np.ndarray:
@@ -19,17 +21,23 @@ def far_values(values: np.ndarray) -> np.ndarray:
     start, stop = 0, len(distinct)
     # Codes at one end can mask those at the other, and outer codes the inner ones.
     for _ in range(3):
-        stop -= _far_above(distinct[start:stop], counts[start:stop])
-        start += _far_above(-distinct[start:stop][::-1], counts[start:stop][::-1])
+        stop -= (high := _far_above(distinct[start:stop], counts[start:stop]))
+        start += (low := _far_above(-distinct[start:stop][::-1], counts[start:stop][::-1]))
+        if not (high or low):
+            break
     return np.r_[distinct[:start], distinct[stop:]]
 
 
 def _far_above(distinct: np.ndarray, counts: np.ndarray) -> int:
     """Count the highest distinct values that lie beyond a gap which no tail would leave."""
-    below = np.cumsum(counts)
-    for codes in range(min(_MOST_CODES, len(distinct) - 2), 0, -1):
-        if below[-codes - 1] >= 8 and _stand_apart(distinct, counts, below, codes):
-            return codes
+    below = np.cumsum(counts, dtype=float)
+    ends = np.arange(max(len(distinct) - _MOST_CODES, 2), len(distinct))
+    ends = ends[below[ends - 1] >= 8]
+    middle, upper = distinct[np.searchsorted(below, np.outer([0.5, 0.84], below[ends - 1]))]
+    wide = distinct[ends] - distinct[ends - 1] >= (upper - middle) / 2
+    for end in ends[wide | ((distinct[ends - 1] <= 0) & (distinct[ends] > 0))]:
+        if _stand_apart(distinct, counts, below, len(distinct) - end):
+            return int(len(distinct) - end)
     return 0
 
 
@@ -40,9 +48,9 @@ def _stand_apart(distinct: np.ndarray, counts: np.ndarray, below: np.ndarray, co
     # The low end is searched with the signs turned, so these are a column's only negative values.
     negative = body[-1] <= 0 < far[0]
     step = min(steps.min(), 1) if negative else np.median(steps)
-    floor, middle, upper = body[np.searchsorted(below, rows * np.array([0.02, 0.5, 0.84]))]
-    if gap < max(1.99 * step, 0 if negative else (upper - middle) / 2):
+    if gap < 1.99 * step:
         return False
+    floor, middle, upper = body[np.searchsorted(below, rows * np.array([0.02, 0.5, 0.84]))]
     regular = np.ptp(steps) <= 1e-6 * step
     long_tail = body[-1] - middle > 1.5 * (middle - floor) + step
     short_scale = regular and not long_tail and len(body) <= _SHORT_SCALE
@@ -52,18 +60,22 @@ def _stand_apart(distinct: np.ndarray, counts: np.ndarray, below: np.ndarray, co
         return False
     whole = (far % 1 == 0).all()
     # A long tail may throw a value far, though not many times its own length.
-    if (whole or piled > codes) and gap >= (8 if long_tail else 1) * max(body[-1] - floor, 2 * step):
+    if (whole or piled > codes) and gap >= (8 if long_tail else 1) * max(
+        body[-1] - floor, 2 * step
+    ):
         return True
     # A pile that the rest run up to is a ceiling, and scattered values are a tail.
     last_rows = body[-1] - body[np.searchsorted(below, rows - 7)]
-    near = gap < np.ptp(far) or (gap < last_rows and not negative)
+    near = gap < np.ptp(far) or (gap < 0.6 * last_rows and not negative)
     if (near and not (negative and short_scale)) or (piled < 2 * codes and not short_scale):
         return False
 
     tail, tally = body[-_TAIL:] - middle, counts[:-codes][-_TAIL:]
     # Off a regular scale values may repeat as a rule, as a site's size does on its rows.
     usual = 1 if regular else tally.min()
-    bend = np.inf if short_scale or negative else max(upper - middle, step) * (1 if long_tail else 3)
+    bend = (
+        np.inf if short_scale or negative else max(upper - middle, step) * (1 if long_tail else 3)
+    )
     chance = _chance_of_gap(tail, tally / usual, far[0] - middle, piled / usual, step, bend)
     # Were the tail to thin out, each repeat would be at least as likely to fall in the gap.
     grain = step if regular or np.median(tally) > 1 else np.diff(tail).min()
@@ -90,22 +102,24 @@ def _chance_of_gap(
 
 
 def may_be_labels(values: np.ndarray, selected: np.ndarray) -> bool:
-    """Tell whether numbers are whole, repeated, and might name things such as sites.
+    """Tell whether numbers are repeated, and might name things such as sites.
 
-    They are taken for a plain measurement only if they thin out towards an end, as scores and
-    counts do, and the rate of selection rises or falls steadily along them.
+    Whole numbers are taken for a plain measurement only if they thin out towards an end, as scores
+    and counts do, and the rate of selection rises or falls steadily along them. Fractions, and
+    numbers that seldom repeat, are measurements unless that rate is plainly unsteady.
     """
-    if (values[:1000] % 1 != 0).any():
+    distinct, counts = np.unique(values, return_counts=True)
+    if not 2 < len(distinct) <= _MOSTLY * len(values):
         return False
-    distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    if not 2 < len(distinct) <= len(values) / 3 or (distinct % 1 != 0).any():
-        return False
+    likely = (distinct % 1 == 0).all() and len(distinct) <= len(values) / 3
     end = max(len(distinct) // 10, 1)
     thinnest = min(counts[:end].mean(), counts[-end:].mean())
-    if len(distinct) <= _MOST_EVEN_LEVELS and thinnest > counts.mean() / 2:
+    if likely and len(distinct) <= _MOST_EVEN_LEVELS and thinnest > counts.mean() / 2:
         return True
-    rates = np.bincount(codes, selected) / counts
-    return max(_steadiness(rates, counts), _steadiness(rates[::-1], counts[::-1])) < 0.02
+    rates = np.bincount(np.searchsorted(distinct, values), selected) / counts
+    steady = max(_steadiness(rates, counts), _steadiness(rates[::-1], counts[::-1]))
+    # A few levels cost little, so they need less evidence.
+    return steady < ((0.2 if len(distinct) <= 30 else 0.02) if likely else _CHANCE)
 
 
 def _steadiness(rates: np.ndarray, counts: np.ndarray) -> float:
@@ -119,14 +133,15 @@ def _steadiness(rates: np.ndarray, counts: np.ndarray) -> float:
 
 def is_identifier(codes: np.ndarray) -> bool:
     """Tell whether labels are mostly distinct, and so can say nothing of one another's rows."""
-    return len(codes) >= 20 and len(np.unique(codes)) > 0.6 * len(codes)
+    return len(codes) >= 20 and len(np.unique(codes)) > _MOSTLY * len(codes)
 
 
 def first_measured(series: pd.Series, passed: np.ndarray, stages: int, *, trusting: bool) -> int:
     """Return how many stages were passed by those for whom a column is no blank or placeholder.
 
-    One value on every rejected row is a placeholder. If many who passed hold it too it may be
-    real, as where internal candidates always pass, and `trusting` takes it to be.
+    One value on every rejected row is a placeholder. So are words, where those who passed have
+    numbers. If many who passed hold the value too it may be real, as where internal candidates
+    always pass, and `trusting` takes it to be.
     """
     present = series.notna().to_numpy()
     for level in reversed(range(stages)):
@@ -137,10 +152,30 @@ def first_measured(series: pd.Series, passed: np.ndarray, stages: int, *, trusti
         sparse = left.mean() < 0.1 and present[stayed].mean() > 0.5
         if len(left) >= 3 and (sparse or not left.any()):
             return level + 1
-        rejected = series[~stayed & present]
-        if len(rejected) > 1 and (rejected == rejected.iloc[0]).all():
-            held = (series[stayed & present] == rejected.iloc[0]).sum() / stayed.sum()
+        rejected = np.flatnonzero(~stayed & present)
+        if len(rejected) < 2:
+            continue
+        first = series.iloc[rejected[:200]]
+        if series.dtype.kind == "O" and np.isnan(as_numbers(first)).all():
+            kept = series.iloc[np.flatnonzero(stayed & present)[:200]]
+            if len(kept) and np.isfinite(as_numbers(kept)).mean() > 0.9:
+                return level + 1
+        if (first == first.iloc[0]).all() and (series.iloc[rejected] == first.iloc[0]).all():
+            held = (series[stayed & present] == first.iloc[0]).sum() / stayed.sum()
             # A handful of rejected rows can agree by chance.
             if held ** len(rejected) < _CHANCE and not (trusting and held > 0.05):
                 return level + 1
     return 0
+
+
+def heaped_on_the_rejected(values: np.ndarray, selected: np.ndarray) -> np.ndarray:
+    """Return the values that many of the rejected hold and none of the selected, as codes would.
+
+    They are most of the rejected between them, or else each towers over its neighbours.
+    """
+    distinct, counts = np.unique(values[~selected & ~np.isnan(values)], return_counts=True)
+    heaped = counts >= max(counts.sum() / 10, 5)
+    heaped[heaped] = ~np.isin(distinct[heaped], values[selected])
+    if counts[heaped].sum() <= counts.sum() / 2:
+        heaped &= counts > 5 * np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
+    return distinct[heaped]

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+# Among more labels than this, two that differ only in case may well be two IDs.
+MOST_RESPELT_LABELS = 200
 _YES, _NO = "1|true|t|yes|y", "0|false|f|no|n"
 _PASSED = (
     "hired?|selected|accepted|admitted|approved|offer(ed)?|pass(ed)?|enrolled|included|"
@@ -17,8 +19,11 @@ _NO_ANSWER = re.compile(
     r"(do ?n.?t|do not|does ?n.?t|does not) (know|apply)|dk|refus(ed|al)|missing|unknown|n/?a|"
     r"inapplicable|no (answer|response|opinion|rating|data)|(prefer not|declined?) to \w+|skipped|"
     r"(can ?n.?t|unable to|too (early|new|soon) to) (say|rate|judge|assess|tell)|unrated|"
-    r"not (yet )?(applicable|answered|asked|ascertained|available|known|observed|rated|stated)"
+    r"not (yet )?(applicable|answered|asked|ascertained|available|known|observed|rated|stated)|"
+    r"(not |un)sure|no (basis|opportunity)\b.*|too (early|new|soon)|weiss nicht|keine angabe|"
+    r"ne sait pas|sans r.ponse|no sabe|no contesta"
 )
+_CODED = re.compile(r"\s*(-?\d+)\s*(?:[=:)]|[-.]\s)\s*([^\W\d].*)")
 _NUMERAL = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.\d*)?")
 
 
@@ -37,7 +42,7 @@ def header(name: Any) -> str:
 def truth(labels: Iterable[Any], *, of_selection: bool = False) -> np.ndarray:
     """Return 1 for yes, 0 for no and else NaN; of selection, ``Hired`` is a yes too."""
     yes, no = (f"{_YES}|{_PASSED}", f"{_NO}|{_STOPPED}") if of_selection else (_YES, _NO)
-    keys = map(spelling, labels)
+    keys = [spelling(coded[2] if (coded := _coded(label)) else label) for label in labels]
     return np.array(
         [1.0 if re.fullmatch(yes, k) else 0.0 if re.fullmatch(no, k) else np.nan for k in keys]
     )
@@ -46,5 +51,16 @@ def truth(labels: Iterable[Any], *, of_selection: bool = False) -> np.ndarray:
 def is_no_answer(label: Any) -> bool:
     """Tell whether a value label, such as ``8. Don't know / refused``, stands for a gap."""
     words = re.sub(r"^[\W\d]+|\W+$", "", spelling(label))
-    parts = [words, *re.split(r" ?[/,;(] ?| or ", words)]
+    parts = [words, *re.split(r" ?[/,;(] ?| or | - ", words)]
     return any(_NO_ANSWER.fullmatch(part) for part in parts)
+
+
+def leading_codes(labels: Iterable[Any]) -> dict[Any, float]:
+    """Return each label's number if all are written like ``3 = Good``, and else nothing."""
+    found = {label: _coded(label) for label in labels}
+    codes = {label: float(coded[1]) for label, coded in found.items() if coded}
+    return codes if len({*codes.values()}) == len(found) else {}
+
+
+def _coded(label: Any) -> re.Match[str] | None:
+    return _CODED.fullmatch(label) if isinstance(label, str) else None

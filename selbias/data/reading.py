@@ -32,6 +32,8 @@ class Reading:
         Whether those numbers may put the labels in order.
     labels : mapping
         The label of each number, for a column that stays numeric.
+    suspects : tuple of float
+        Values that the source sets apart by giving them alone a label.
     origin : pandas.Timestamp or None
         The date that counts as day 0.
     why, notes : tuple of str
@@ -45,6 +47,7 @@ class Reading:
     scores: Mapping[Any, float] = field(default_factory=dict)
     ordered: bool = False
     labels: Mapping[Any, str] = field(default_factory=dict)
+    suspects: tuple[float, ...] = ()
     origin: Any = None
     why: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -81,16 +84,27 @@ class Reading:
                 odd,
                 quote=True,
             )
-        if not self.settled and len(far := far_values(values)):
-            raise rows_error(
-                f"Column {name!r} has values far from the rest, in {{rows}}. If they are codes for "
-                f"a missing value, list them in missing={{{name!r}: [...]}}. If they are real, say "
-                f"so with types={{{name!r}: {'number' if self.origin is None else 'date'!r}}}.",
-                series,
-                np.isin(values, far),
-                quote=True,
+        if not self.settled:
+            self.refuse_codes(
+                series, np.isin(values, far_values(values)), "values far from the rest"
+            )
+            self.refuse_codes(
+                series, np.isin(values, self.suspects), "labels for a few values alone"
             )
         return values
+
+    def refuse_codes(self, series: pd.Series, odd: np.ndarray, finding: str) -> None:
+        """Ask, if any rows are `odd`, whether their values are real."""
+        if odd.any():
+            name, kind = series.name, "number" if self.origin is None else "date"
+            raise rows_error(
+                f"Column {name!r} has {finding}, in {{rows}}. If they are codes for a missing "
+                f"value, list them in missing={{{name!r}: [...]}}. If they are real, say so with "
+                f"types={{{name!r}: {kind!r}}}.",
+                series,
+                odd,
+                quote=True,
+            )
 
     def _misfits(self, values: np.ndarray) -> np.ndarray:
         if self.kind == "binary":

@@ -4,24 +4,20 @@ The source speaks through dtypes and through ``frame.attrs["selbias"]``, where `
 a file's value labels, measurement levels and codes for missing values.
 """
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_hashable, is_list_like
+from pandas.api.types import is_hashable, is_list_like
 
 from selbias.data.cells import read_cells
 from selbias.data.frames import as_numbers, holds_measurements, rows_error
-from selbias.data.labels import is_no_answer, spelling, truth
+from selbias.data.labels import MOST_RESPELT_LABELS, is_no_answer, leading_codes, spelling, truth
 from selbias.data.reading import KINDS, Reading
+from selbias.data.typed import as_times, declared_dates, from_text, probe
 from selbias.errors import DataError, suggestion
-
-# Among more labels than this, two that differ only in case may well be two IDs.
-_MOST_RESPELT_LABELS = 200
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 
 
 @dataclass(frozen=True)
@@ -89,7 +85,7 @@ class Schema:
     def _read(self, series: pd.Series) -> tuple[pd.Series, Reading]:
         name, declared = series.name, self.types.get(series.name)
         reading = Reading(declared=name in self.types, settled=name in {*self.types, *self.missing})
-        if series.dtype.kind in "OV" and not all(map(is_hashable, series.dropna().iloc[:100])):
+        if series.dtype.kind in "OV" and not all(map(is_hashable, probe(series))):
             return series, reading
         if isinstance(series.dtype, pd.ArrowDtype) and series.dtype.kind not in "biufmM":
             ordered = getattr(series.dtype.pyarrow_dtype, "ordered", None)
@@ -100,9 +96,12 @@ class Schema:
         numerals = name in self.text and declared is None and series.dtype.kind in "iuf"
         if numerals and (series.dropna() % 1 == 0).all():
             series = series.astype("Int64").astype("str")
-        if (dates := _as_dates(series, declared)) is not None:
-            why = "declared" if declared else "stored as dates"
-            return dates, reading.because(why, kind="date", origin=dates.min())
+        if declared == "date":
+            return _as_typed(declared_dates(series).rename(name), reading.because("declared"))
+        if declared is None and (typed := as_times(series)) is not None:
+            return _as_typed(typed.rename(name), reading.because("stored as dates or times"))
+        if declared is None and (typed := from_text(series)) is not None:
+            return _as_typed(typed.rename(name), reading.because("written as dates or amounts"))
         if series.dtype.kind not in "biufm" and declared != "category":
             series, reading = _one_spelling(series, reading)
         measure = self.source["measures"].get(name)
@@ -111,7 +110,8 @@ class Schema:
         if not reading.scores and labels:
             present = series.dropna().unique()
             named = {code: labels[key] for code in present if (key := spelling(code)) in labels}
-            reading = replace(reading, labels=named)
+            lone = _lone_labels(series, labels) if series.dtype.kind in "iuf" else ()
+            reading = replace(reading, labels=named, suspects=lone)
         if declared is not None:
             return _as_declared(series, declared, reading)
         if reading.kind is None and (measure == "ordinal" or getattr(series.dtype, "ordered", 0)):
@@ -131,8 +131,7 @@ class Schema:
         codes |= {code for code, label in labels.items() if spelling(label) in codes}
         if name not in self.missing and self.types.get(name) != "category":
             codes |= {code for code, label in labels.items() if is_no_answer(label)}
-            if getattr(series.dtype, "ordered", False):
-                codes |= {spelling(one) for one in series.cat.categories if is_no_answer(one)}
+            codes |= {spelling(one) for one in _scale_points(series) if is_no_answer(one)}
         if series.dtype.kind in "iuf":
             numbers = as_numbers(np.array([*codes], dtype=object))
             numbers = numbers.astype("f4") if series.dtype == "f4" else numbers
@@ -167,45 +166,38 @@ def _several(codes: Any) -> tuple[Any, ...]:
     return tuple(codes) if is_list_like(codes) else (codes,)
 
 
-def _as_dates(series: pd.Series, declared: Any) -> pd.Series | None:
-    """Return dates of any type as timestamps, or None for a column of something else."""
-    if declared not in (None, "date") or (series.dtype.kind in "biufm" and not declared):
-        return None
-    if isinstance(series.dtype, pd.PeriodDtype):
-        return series.dt.to_timestamp()
-    known = series.dropna()
-    if series.dtype.kind == "M" or infer_dtype(known) in ("date", "datetime"):
-        zoned = series.dtype.kind == "M" and series.dt.tz is not None
-        plain = series.dt.tz_convert(None) if zoned else series
-        if plain.dtype.kind == "M":
-            return plain.astype("datetime64[us]")
-        return pd.to_datetime(plain, utc=True).dt.tz_convert(None)
-    if declared:
-        text = series.astype("str")
-        dates = read_cells([text], decimal=None, usual=".")[0]
-        if dates.dtype.kind == "M":
-            return dates
-    elif series.dtype == "category" or not len(known) or not _ISO_DATE.match(str(known.iloc[0])):
-        return None
-    text = series.astype("str").str.strip().replace("", None)
-    dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.tz_convert(None)
-    unread = (dates.isna() & text.notna()).to_numpy()
-    if declared and unread.any():
-        raise rows_error(
-            f"Column {series.name!r} is declared a date, but is not plainly one in {{rows}}. "
-            "Write dates like 2024-01-31, or convert them with pandas.to_datetime.",
-            series,
-            unread,
-            quote=True,
-        )
-    return None if unread.any() else dates
+def _scale_points(series: pd.Series) -> list[Any]:
+    """Return the labels of a column whose source orders or numbers them."""
+    if getattr(series.dtype, "ordered", False):
+        return list(series.cat.categories)
+    numbered = series.dtype.kind == "O" and leading_codes(probe(series).unique())
+    return list(leading_codes(series.dropna().unique())) if numbered else []
+
+
+def _lone_labels(series: pd.Series, labels: Mapping[str, str]) -> tuple[float, ...]:
+    """Return the codes that alone have labels, if all lie off one end: scales label both."""
+    told = {code: label for code, label in labels.items() if not is_no_answer(label)}
+    codes = as_numbers([*told])
+    plain = series[~series.isin(codes)].dropna()
+    if plain.empty or not ((codes > plain.max()).all() or (codes < plain.min()).all()):
+        return ()
+    # Such labels as "none" and "90 or older" describe the number itself.
+    real = [code == "0" or code in label for code, label in told.items()]
+    return tuple(codes[~np.array(real, dtype=bool)])
+
+
+def _as_typed(series: pd.Series, reading: Reading) -> tuple[pd.Series, Reading]:
+    if series.dtype.kind == "M":
+        return series, replace(reading, kind="date", origin=series.min())
+    return series, replace(reading, kind="number")
 
 
 def _one_spelling(series: pd.Series, reading: Reading) -> tuple[pd.Series, Reading]:
     """Empty blank text, and join labels that are one under their commonest spelling."""
-    codes, distinct = pd.factorize(series)
-    if len(distinct) > _MOST_RESPELT_LABELS:
-        return series.mask(series.astype("str").str.strip() == ""), reading
+    many = probe(series).nunique() > MOST_RESPELT_LABELS
+    codes, distinct = pd.factorize(probe(series) if many else series)
+    if len(distinct) > MOST_RESPELT_LABELS:
+        return series.mask(series.isin(["", " "])), reading
     counts = dict(zip(distinct, np.bincount(codes + 1)[1:], strict=True))
     found = sorted(counts, key=lambda label: (-counts[label], str(label)))
     yes = truth(found)
@@ -213,6 +205,8 @@ def _one_spelling(series: pd.Series, reading: Reading) -> tuple[pd.Series, Readi
     first: dict[Any, Any] = {"": None}
     spelt = {label: first.setdefault(key, label) for label, key in zip(found, keys, strict=True)}
     changed = [label for label in found if spelt[label] is not label]
+    if scores := leading_codes(label for label in found if label not in changed):
+        reading = reading.because("its labels begin with numbers", scores=scores, ordered=True)
     if not changed:
         return series, reading
     dtype = series.dtype

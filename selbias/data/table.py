@@ -202,6 +202,8 @@ class Table:
             return controls.number_and_levels(column, selected, whole=reading.settled)
         if not (as_it_is or reading.declared):
             controls.refuse_identifier(column)
+        if not (as_it_is or self.nested or level):
+            controls.refuse_other_labels(column, selected)
         levels = np.array(column.levels, dtype=object)
         scores = as_numbers([reading.scores.get(one, one) for one in levels])
         chosen = (self.series(name).dtype == "category" and not reading.scores) or reading.declared

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from selbias.data.frames import rows_error
+from selbias.data.guesses import heaped_on_the_rejected
 from selbias.data.table import Table
 from selbias.errors import DataError, listing
 
@@ -57,6 +58,11 @@ def require_complete(
     """
     column, series = table.column(name, table.last), table.series(name, table.last)
     outcome = name in outcomes
+    if column.missing.all() and table.nested and table.series(name, table.last - 1).count():
+        raise DataError(
+            f"Column {name!r} is empty for all who passed {table.stages[-1]!r}, and filled in for "
+            f"others. The flag may be reversed: {table.stages[-1]!r} must be true for the selected."
+        )
     if column.missing.any() and (outcome or not gaps or column.missing.all()):
         stages = ", ".join(map(repr, [*table.stages, "rated" if outcome else "recorded"]))
         way_out = (
@@ -82,6 +88,20 @@ def require_complete(
         refuse_placeholder(table, name, outcome=outcome)
     if outcome and column.levels is None:
         table.numbers(name, table.last)
+    elif column.levels is None and table.nested and not control:
+        _refuse_heaps(table, name)
+
+
+def _refuse_heaps(table: Table, name: Any) -> None:
+    """Ask about codes that stand in for a predictor on many of the rejected, though not all."""
+    level, reading = table.measured_from(name), table.reading(name)
+    for stage in () if reading.settled else range(level, table.last):
+        values, went_on = table.column(name, stage).values, table.passed[table.rows(stage)] > stage
+        reading.refuse_codes(
+            table.series(name, stage),
+            np.isin(values, heaped_on_the_rejected(values, went_on)),
+            f"values that many hold who did not pass {table.stages[stage]!r}, and none who did",
+        )
 
 
 def read_variables(table: Table, names: Sequence[Any], levels: dict[Any, int]) -> list[Variable]:
@@ -126,14 +146,20 @@ def refuse_placeholder(table: Table, name: Any, *, outcome: bool = False) -> Non
         )
 
 
-def remarks(table: Table, names: Sequence[Any]) -> list[str]:
-    """Return notes on how the columns of a question were read."""
+def remarks(table: Table, names: Sequence[Any], outcomes: Collection[Any]) -> list[str]:
+    """Return notes on how the columns of a question were read, given that none is a control."""
     notes = [note for name in names for note in table.reading(name).notes]
-    for name in names:
-        doubtful = table.measured_from(name, trusting=True) < table.measured_from(name)
-        if table.nested and doubtful:
+    for name in names if table.nested else ():
+        level = table.measured_from(name)
+        if table.measured_from(name, trusting=True) < level:
             notes.append(
                 f"{name!r} has one value for all the unselected, which was taken for a blank. If "
                 "it is real, selection depended on it: declare its type and make it a control."
+            )
+        elif name in outcomes and level < table.last:
+            unused = table.series(name).count() - table.series(name, table.last).count()
+            notes.append(
+                f"{name!r} is filled in for {unused:,} unselected rows too, and those values were "
+                "not used. If they are real, add it to the controls to use them."
             )
     return notes

@@ -51,6 +51,11 @@ class Supplied:
             )
         if np.isnan(chance).any():
             return fixed_weights(problem, ratio)
+        if _is_unrelated(chance, problem):
+            raise DataError(
+                f"The propensity {self.columns[problem.name]!r} varies widely, yet says nothing of "
+                f"who passed {problem.name!r}. Check that it was not joined to the wrong rows."
+            )
         if _is_calibrated(chance, problem):
             return fixed_weights(problem, ratio, logit=BINOMIAL.link(chance.clip(1e-6, 1 - 1e-6)))
         note = (
@@ -70,6 +75,8 @@ class Supplied:
         if (outside := (chance < 0) | (chance > 1)).any():
             percent = np.nanmin(chance) >= 0 and 2 < np.nanmax(chance) <= 100
             way_out = "If it is in percent, divide it by 100." if percent else "Correct those rows."
+            if np.nanmin(chance) >= 1:
+                way_out += " If it is a weight, give its inverse."
             raise DataError(
                 f"{about} must be a probability, but is below 0 or above 1 in "
                 f"{rows_of(series, outside)}. {way_out}",
@@ -95,11 +102,9 @@ def _is_upside_down(chance: np.ndarray, problem: Problem) -> bool:
     """Tell whether the record of who was selected bears out one minus the chance, and not it."""
     selected, mass = problem.selected, problem.design_weights
     if np.isnan(chance).any():
-        # With the selected alone, true inverse propensities still add up to the pool.
         sides = np.array([chance[selected], 1 - chance[selected]]).clip(1e-6)
-        totals = mass[selected] / sides
-        errors = np.abs(totals.sum(axis=1) - mass.sum()) / np.sqrt((totals**2).sum(axis=1))
-        return bool(errors[0] > 5 and errors[1] < 2)
+        given, flipped = _imbalance(mass[selected] / sides, problem)
+        return bool(given > 5 and flipped < max(3, given / 3))
     logit = BINOMIAL.link(chance.clip(1e-6, 1 - 1e-6))
     if np.ptp(logit) == 0:
         return False
@@ -109,6 +114,29 @@ def _is_upside_down(chance: np.ndarray, problem: Problem) -> bool:
         pull.sum() < -3 * np.linalg.norm(pull)
         or (pull.sum() < 0 and mass * (1 - 2 * selected) @ logit > 20)
     )
+
+
+def _imbalance(weights: np.ndarray, problem: Problem) -> np.ndarray:
+    """Return, for each row of weights, its worst z-score against the pool's size and means."""
+    selected, mass = problem.selected, problem.design_weights
+    worst = np.abs(weights.sum(axis=1) - mass.sum()) / np.linalg.norm(weights, axis=1)
+    shares = weights / weights.sum(axis=1, keepdims=True)
+    for _, series in problem.frame.select_dtypes("number").items():
+        values = series.to_numpy(float, na_value=np.nan)
+        if np.isfinite(values).all() and np.ptp(values[selected]) > 0:
+            errors = shares * (values[selected] - np.average(values, weights=mass))
+            worst = np.maximum(worst, np.abs(errors.sum(axis=1)) / np.linalg.norm(errors, axis=1))
+    return worst
+
+
+def _is_unrelated(chance: np.ndarray, problem: Problem) -> bool:
+    """Tell whether selection's slope on the chance, which should be 1, is surely under 0.15."""
+    mass, centred = (
+        problem.design_weights,
+        chance - np.average(chance, weights=problem.design_weights),
+    )
+    pull = mass * centred * (problem.selected - np.average(problem.selected, weights=mass))
+    return bool(np.ptp(chance) and pull.sum() + 2 * np.linalg.norm(pull) < 0.15 * mass @ centred**2)
 
 
 def _is_calibrated(chance: np.ndarray, problem: Problem) -> bool:

@@ -1,0 +1,96 @@
+"""Dates, durations and amounts, however a table stores them."""
+
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from selbias.data.cells import read_cells
+from selbias.data.frames import MOST_NUMBERED_LEVELS, as_numbers, rows_error
+from selbias.errors import DataError
+
+_PROBE = 300
+_ISO_DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
+
+
+def probe(series: pd.Series) -> pd.Series:
+    """Return a few cells from all through a column, which spare reading the whole of an ID."""
+    known = series.iloc[:: max(len(series) // (30 * _PROBE), 1)].dropna()
+    return known.iloc[:: max(len(known) // _PROBE, 1)]
+
+
+def as_times(series: pd.Series) -> pd.Series | None:
+    """Return stored dates as timestamps and stored times as durations; else None."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        levels = as_times(series.cat.categories.to_series())
+        if levels is None:
+            return None
+        return pd.Series(levels.array.take(series.cat.codes, allow_fill=True), series.index)
+    if isinstance(series.dtype, pd.PeriodDtype):
+        return series.dt.to_timestamp()
+    if series.dtype.kind == "m":
+        return series.astype("timedelta64[us]")
+    stored = infer_dtype(series, skipna=True) if series.dtype == object else None
+    if series.dtype.kind == "M" or stored in ("date", "datetime"):
+        return _naive(pd.to_datetime(series, utc=True))
+    if stored == "time":
+        return pd.to_timedelta(series.astype("str").str.replace(r"[-+].*", "", regex=True))
+    return pd.to_timedelta(series) if stored == "timedelta" else None
+
+
+def from_text(series: pd.Series) -> pd.Series | None:
+    """Return text that is all dates or all amounts, such as ``$1,200``, as such; else None."""
+    if series.dtype.kind != "O" or series.dtype == "category":
+        return None
+    cells = probe(series).astype("str").str.strip()
+    cells = cells[cells != ""]
+    if not len(cells) or not cells.str.contains(r"\d").all():
+        return None
+    if cells.str.fullmatch(_ISO_DATE).all():
+        dates, unread = _iso_dates(series)
+        return None if unread.any() else dates
+    if cells.nunique() > MOST_NUMBERED_LEVELS and np.isnan(as_numbers(cells)).any():
+        # Text that could be read in two ways stays text.
+        with suppress(DataError):
+            if _typed(cells) is not None:
+                return _typed(series)
+    return None
+
+
+def declared_dates(series: pd.Series) -> pd.Series:
+    """Return a column that the user calls a date, or say where it is not one."""
+    if (dates := as_times(series)) is not None:
+        return dates
+    if series.dtype.kind == "f" and (series.dropna() % 1 == 0).all():
+        series = series.astype("Int64")
+    if (dates := _typed(series.astype("str"))) is not None and dates.dtype.kind == "M":
+        return dates
+    dates, unread = _iso_dates(series)
+    if unread.any():
+        raise rows_error(
+            f"Column {series.name!r} is declared a date, but is not plainly one in {{rows}}. "
+            "Write dates like 2024-01-31, or convert them with pandas.to_datetime.",
+            series,
+            unread,
+            quote=True,
+        )
+    return dates
+
+
+def _typed(series: pd.Series) -> pd.Series | None:
+    typed = read_cells([series], decimal=None, usual=".")[0]
+    return typed if typed.dtype.kind in "iufM" else None
+
+
+def _iso_dates(series: pd.Series) -> tuple[pd.Series, np.ndarray]:
+    """Return the dates, and the rows whose text is none."""
+    codes, distinct = pd.factorize(series)
+    text = pd.Series(distinct).astype("str").str.strip()
+    dates = _naive(pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True))
+    unread = np.r_[dates.isna() & (text != ""), False]
+    return pd.Series(dates.array.take(codes, allow_fill=True), series.index), unread[codes]
+
+
+def _naive(dates: pd.Series) -> pd.Series:
+    return dates.dt.tz_convert(None).astype("datetime64[us]")

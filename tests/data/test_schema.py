@@ -1,0 +1,280 @@
+"""How columns are read: declarations, what a source says, and the guesses that remain."""
+
+import datetime as dt
+import pickle
+from copy import deepcopy
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+
+import selbias as sb
+from selbias.data.assembly import build_table
+from tests.pools import CONTROLS, full_pool, hide, study
+
+FULL = full_pool(1200)
+POOL = hide(FULL)
+ROW, HIRED = np.arange(len(POOL)), POOL["hired"]
+CODED = ROW % 20 == 0
+RATING = (POOL["performance"] + 3).round().clip(1, 5)
+WORDS = {1: "Poor", 2: "Fair", 3: "Good", 4: "Very good", 5: "Excellent"}
+
+
+def mean(pool, name="performance", **options):
+    return study(pool, draws=200, **options).mean(name)
+
+
+def table(pool, **options):
+    return build_table(pool, selected=["hired"], **options)
+
+
+def labelled(pool, measures=None, **labels):
+    """A table as `read_table` leaves it for a file with value labels."""
+    pool = pool.copy()
+    pool.attrs["selbias"] = {"value_labels": labels, "measures": measures or {}}
+    return pool
+
+
+@pytest.mark.parametrize(
+    ("sites", "code"),
+    [(30, lambda s: s + 1), (30, lambda s: 1 + s // 10 + s % 10 / 10), (900, lambda s: 7 * s)],
+    ids=["whole", "decimal", "many small"],
+)
+def test_numbered_sites_give_what_declared_ones_do(sites, code):
+    rng = np.random.default_rng(0)
+    site, x = rng.integers(sites, size=2000), rng.normal(size=2000)
+    effect = rng.normal(size=sites)[site]
+    y, hired = x + effect + rng.normal(size=2000), rng.random(2000) < expit(x + effect - 1)
+    pool = pd.DataFrame(
+        {"site": code(site), "x": x, "hired": hired, "y": np.where(hired, y, np.nan)}
+    )
+    guessed, declared, curve = (
+        mean(pool, "y", controls=["x", "site"], types=types).estimate
+        for types in (None, {"site": "category"}, {"site": "number"})
+    )
+    assert guessed == pytest.approx(declared, abs=0.05)
+    assert curve > y.mean() + 0.3 > guessed
+
+
+def test_a_whole_score_is_one_trend():
+    pool = POOL.assign(score=(100 + 15 * POOL["score"]).round(), hired=POOL["score"] > 0.5)
+    assert [column.name for column in table(pool).controls(["score"], 0)[0]] == ["score"]
+
+
+@pytest.mark.parametrize("kind", [float, "Int64", "category", "str", object, "double[pyarrow]"])
+def test_codes_are_refused_until_declared_whatever_the_type(kind):
+    coded = RATING.mask(CODED & HIRED, 98 + ROW // 20 % 2).astype(kind)
+    pool = POOL.assign(performance=coded, rated=HIRED & ~CODED)
+    with pytest.raises(sb.DataError, match=r"missing=\{'performance'.*types=\{'performance'"):
+        mean(pool)
+    declared = table(pool, missing={"performance": [98, 99]})
+    np.testing.assert_array_equal(declared.numbers("performance", 1), RATING.mask(CODED)[HIRED])
+    assert table(pool, types={"performance": "number"}).numbers("performance", 1).max() == 99
+
+
+def test_codes_in_a_control_leave_its_trend():
+    pool = POOL.assign(interview=POOL["interview"].mask(CODED, 999))
+    assert mean(pool).estimate == pytest.approx(mean(POOL).estimate, abs=0.05)
+
+
+@pytest.mark.parametrize("prices", [[9, 19, 29, 99], [9, 12, 13, 14], ROW])
+def test_real_values_that_look_like_codes_or_ids_are_controls(prices):
+    pool = POOL.assign(id=np.resize(prices, len(POOL)))
+    result = mean(pool, controls=[*CONTROLS, "id"])
+    assert result.estimate == pytest.approx(mean(POOL).estimate, abs=0.03)
+
+
+@given(st.sampled_from(["id", "pos", "rank", "date", "weight", "Treatment"]))
+def test_a_name_decides_nothing(name):
+    plain, named = (table(POOL.assign(**{n: ROW % 30})).controls([n], 0)[0] for n in ("k", name))
+    for one, other in zip(plain, named, strict=True):
+        np.testing.assert_array_equal(one.values, other.values)
+
+
+DAYS = pd.Timestamp("2020-01-01") + pd.to_timedelta((100 * POOL["interview"]).round(), "D")
+ELAPSED = DAYS - DAYS.min()
+TIMES = {
+    "dates": DAYS.dt.date,
+    "arrow dates": DAYS.dt.date.astype("date32[pyarrow]"),
+    "arrow timestamps": DAYS.astype("timestamp[ns][pyarrow]"),
+    "zoned": DAYS.dt.tz_localize("Asia/Tokyo"),
+    "periods": DAYS.dt.to_period("D"),
+    "category": DAYS.astype("category"),
+    "ISO text": DAYS.astype(str),
+    "US text": DAYS.dt.strftime("%m/%d/%Y"),
+    "durations": ELAPSED,
+    "duration objects": ELAPSED.astype(object),
+    "amounts": ELAPSED.dt.days.map("${:,.2f}".format),
+}
+
+
+@pytest.mark.parametrize("name", TIMES)
+def test_dates_of_every_type_count_in_days(name):
+    np.testing.assert_allclose(table(POOL.assign(t=TIMES[name])).numbers("t"), ELAPSED.dt.days)
+
+
+def test_polars_dates_and_times_of_day():
+    pool = pl.from_pandas(POOL.assign(t=DAYS)).with_columns(pl.col("t").cast(pl.Date))
+    np.testing.assert_allclose(table(pool).numbers("t"), ELAPSED.dt.days)
+    clock = table(POOL.assign(t=[dt.time(row % 24, 30) for row in ROW])).numbers("t")
+    np.testing.assert_allclose(24 * clock, ROW % 24 + 0.5)
+
+
+@pytest.mark.parametrize("label", ["Don’t know", "9. Refused", "N/A - too new", "Weiß nicht"])
+def test_a_label_for_no_answer_is_a_gap(label):
+    pool = POOL.assign(performance=RATING.mask(CODED & HIRED, 6))
+    pool = labelled(pool, {"performance": "ordinal"}, performance=WORDS | {6: label})
+    np.testing.assert_array_equal(table(pool).numbers("performance", 1), RATING.mask(CODED)[HIRED])
+    with pytest.raises(sb.DataError, match="missing for selected.*label for a missing value"):
+        mean(pool)
+
+
+def test_a_lone_label_marks_a_code_but_anchors_do_not():
+    pool = POOL.assign(performance=RATING)
+    with pytest.raises(sb.DataError, match="labels for a few values alone"):
+        mean(labelled(pool, performance={5: "Left before the review"}))
+    for labels in ({1: "Poor", 5: "Excellent"}, {5: "5 or more"}):
+        read = table(labelled(pool, performance=labels)).numbers("performance", 1)
+        np.testing.assert_array_equal(read, RATING[HIRED])
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        labelled(POOL.assign(hired=1 - HIRED), hired={0: "Hired", 1: "Not hired"}),
+        labelled(POOL.assign(hired=2 - HIRED), hired={1: "Yes", 2: "No"}),
+        POOL.assign(hired=np.where(HIRED, "0 = Hired", "1 = Rejected")),
+    ],
+)
+def test_labels_say_who_was_selected(pool):
+    np.testing.assert_array_equal(table(pool).selected, HIRED)
+
+
+def test_words_get_numbers_from_a_declaration_or_their_own_codes():
+    listed = table(POOL.assign(y=RATING.map(WORDS)), types={"y": [*WORDS.values()]})
+    numbered = table(POOL.assign(y=RATING.map({k: f"{k} - {v}" for k, v in WORDS.items()})))
+    for read in (listed, numbered):
+        np.testing.assert_array_equal(read.numbers("y", 1), RATING[HIRED])
+
+
+@given(st.lists(st.sampled_from([str.upper, str.title, " {} ".format]), min_size=1, max_size=3))
+def test_spellings_are_one_level_unless_declared(styles):
+    sites = [[*styles, str][row % (len(styles) + 1)](site) for row, site in enumerate(POOL["site"])]
+    pool = POOL.assign(site=sites)
+    codes = table(pool).column("site").values
+    np.testing.assert_array_equal(pd.factorize(codes)[0], pd.factorize(POOL["site"])[0])
+    assert len(table(pool, types={"site": "category"}).column("site").levels) == len({*sites})
+
+
+def test_words_on_the_rejected_are_blanks():
+    filler = pd.Series(np.resize(["n/a", "-", "none"], len(POOL)))
+    pool = POOL.assign(performance=POOL["performance"].astype(object).fillna(filler))
+    assert mean(pool).estimate == pytest.approx(mean(POOL).estimate)
+
+
+@pytest.mark.parametrize("codes", [np.where(CODED, FULL["sample"], 0), -1.0 - ROW % 2])
+def test_codes_on_most_of_the_rejected_are_asked_about(codes):
+    pool = POOL.assign(sample=(FULL["sample"] + 3).where(HIRED, codes))
+    with pytest.raises(sb.DataError, match="did not pass 'hired', and none who did"):
+        study(pool).correlation("sample", "performance")
+
+
+def test_a_value_of_all_the_rejected_may_be_real():
+    referred = ROW % 7 == 0
+    pool = hide(FULL.assign(referred=referred * 1, hired=HIRED | referred))
+    with pytest.raises(sb.DataError, match=r"types=\{'referred': 'binary'\}"):
+        study(pool).correlation("referred", "performance")
+    declared = mean(pool, "referred", controls=["score", "referred"], types={"referred": "binary"})
+    assert declared.estimate == pytest.approx(referred.mean(), abs=0.005)
+
+
+def test_an_outcome_known_for_everyone_is_mentioned_or_else_refused():
+    assert any("unselected rows too" in note for note in mean(FULL).notes)
+    biased = FULL.assign(hired=HIRED & (FULL["performance"] > 0))
+    with pytest.raises(sb.DataError, match="add 'performance' to the controls"):
+        mean(biased)
+    used = mean(biased, controls=["performance"], estimator="model")
+    assert used.estimate == pytest.approx(FULL["performance"].mean(), abs=0.005)
+
+
+def test_slips_that_the_data_show():
+    with pytest.raises(sb.DataError, match="may be reversed"):
+        mean(POOL.assign(hired=~HIRED))
+    with pytest.raises(sb.DataError, match="wrong rows"):
+        mean(POOL.assign(p=POOL["chance"].to_numpy()[::-1]), controls=None, propensity="p")
+
+
+SAMPLE, REFERENCE = POOL[HIRED].drop(columns="hired"), full_pool(800, seed=1)[CONTROLS]
+
+
+def test_headers_that_nearly_match():
+    def estimate(**names):
+        return sb.Study(SAMPLE, population=REFERENCE.rename(columns=names)).mean("performance")
+
+    assert estimate(score=" Score").estimate == estimate().estimate
+    for slip in ("scor", "score (points)"):
+        with pytest.raises(sb.DataError, match="the sample has 'score'"):
+            estimate(score=slip)
+    assert any("'test' match no column" in note for note in estimate(score="test").notes)
+    with pytest.raises(sb.DataError, match="no label of 'site' in common"):
+        sb.Study(SAMPLE, population=REFERENCE.assign(site=REFERENCE["site"].str[0])).weights()
+
+
+def test_margins_that_differ_by_rounding_are_reconciled_and_others_refused():
+    north = np.where(SAMPLE["site"] == "north", "north", "other")
+    sample, sites = SAMPLE.assign(north=north), {"north": 50, "south": 30, "west": 20}
+
+    def share(percent):
+        margins = {"site": sites, "north": {"north": percent, "other": 100 - percent}}
+        return np.average(north == "north", weights=sb.Study(sample, population=margins).weights())
+
+    assert 0.5 <= share(50.4) <= 0.504
+    with pytest.raises(sb.OverlapError, match="contradict"):
+        share(55)
+
+
+def test_a_study_keeps_nothing_of_the_callers_and_can_be_pickled():
+    options = {
+        "population": {"score": {"mean": 0, "sd": 1}},
+        "controls": ["score"],
+        "missing": {"score": [99]},
+        "types": {"site": "category"},
+    }
+    sample, given = SAMPLE.copy(), deepcopy(options)
+    made = sb.Study(sample, **given)
+    given["population"]["score"]["mean"] = 0.5
+    given["controls"].append("site")
+    sample.iloc[:, 0] = 0.0
+    right = sb.Study(SAMPLE, **options).mean("performance").estimate
+    assert made.mean("performance").estimate == right
+    assert pickle.loads(pickle.dumps(made)).mean("performance").estimate == right
+
+
+def test_columns_say_how_and_for_whom():
+    pool = POOL.assign(office=ROW % 30, performance=RATING.fillna(0))
+    made = study(pool, controls=["score", "office"], types={"score": "number"})
+    columns = made.columns
+    assert columns.loc["score", ["role", "type", "why"]].tolist() == [
+        "control",
+        "number",
+        "declared",
+    ]
+    assert "a level for each value" in columns.loc["office", "why"]
+    assert columns.loc["performance", "known_for"] == "those who passed 'hired'"
+    assert "taken for a blank" in columns.loc["performance", "why"]
+
+
+@given(st.sampled_from(["score", "interview", "performance", "hired"]), st.booleans())
+def test_an_errors_public_text_quotes_no_cell_and_no_row_label(name, text):
+    mark = "qzqz" if text or name in ("hired", "interview") else 987_654
+    column = POOL[name].astype(object).mask(CODED & HIRED, mark)
+    pool = POOL.assign(**{name: column}).set_axis([f"xjxj{row}" for row in ROW])
+    with pytest.raises(sb.DataError) as caught:
+        study(pool).correlation("score", "performance")
+    for secret in (str(mark), "xjxj"):
+        assert secret in caught.value.detail
+        assert secret not in caught.value.public
