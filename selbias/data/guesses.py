@@ -108,6 +108,9 @@ def may_be_labels(values: np.ndarray, selected: np.ndarray) -> bool:
     and counts do, and the rate of selection rises or falls steadily along them. Fractions, and
     numbers that seldom repeat, are measurements unless that rate is plainly unsteady.
     """
+    some = values[:: len(values) // 2000 + 1]
+    if len(np.unique(some)) == len(some) and (some % 1).any():
+        return False
     distinct, counts = np.unique(values, return_counts=True)
     if not 2 < len(distinct) <= _MOSTLY * len(values):
         return False
@@ -155,13 +158,13 @@ def first_measured(series: pd.Series, passed: np.ndarray, stages: int, *, trusti
         rejected = np.flatnonzero(~stayed & present)
         if len(rejected) < 2:
             continue
-        first = series.iloc[rejected[:200]]
+        first = series.array[rejected[:200]]
         if series.dtype.kind == "O" and np.isnan(as_numbers(first)).all():
-            kept = series.iloc[np.flatnonzero(stayed & present)[:200]]
+            kept = series.array[np.flatnonzero(stayed & present)[:200]]
             if len(kept) and np.isfinite(as_numbers(kept)).mean() > 0.9:
                 return level + 1
-        if (first == first.iloc[0]).all() and (series.iloc[rejected] == first.iloc[0]).all():
-            held = (series[stayed & present] == first.iloc[0]).sum() / stayed.sum()
+        if (first == first[0]).all() and (series.array[rejected] == first[0]).all():
+            held = (series[stayed & present] == first[0]).sum() / stayed.sum()
             # A handful of rejected rows can agree by chance.
             if held ** len(rejected) < _CHANCE and not (trusting and held > 0.05):
                 return level + 1

@@ -85,17 +85,13 @@ class Reading:
                 quote=True,
             )
         if not self.settled:
-            self.refuse_codes(
-                series, np.isin(values, far_values(values)), "values far from the rest"
-            )
-            self.refuse_codes(
-                series, np.isin(values, self.suspects), "labels for a few values alone"
-            )
+            self.refuse_codes(series, values, far_values(values), "values far from the rest")
+            self.refuse_codes(series, values, self.suspects, "labels for a few values alone")
         return values
 
-    def refuse_codes(self, series: pd.Series, odd: np.ndarray, finding: str) -> None:
-        """Ask, if any rows are `odd`, whether their values are real."""
-        if odd.any():
+    def refuse_codes(self, series: pd.Series, values: np.ndarray, codes: Any, finding: str) -> None:
+        """Ask, if the column's `values` hold any of these `codes`, whether they are real."""
+        if len(codes) and (odd := np.isin(values, codes)).any():
             name, kind = series.name, "number" if self.origin is None else "date"
             raise rows_error(
                 f"Column {name!r} has {finding}, in {{rows}}. If they are codes for a missing "

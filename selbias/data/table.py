@@ -1,12 +1,14 @@
 """A study's rows: who passed which stage, what each column is, and for whom it is measured."""
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, Concatenate
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_hashable
 
 from selbias.data import controls
 from selbias.data.design import FEWEST_CLUSTERS
@@ -27,6 +29,30 @@ from selbias.errors import DataError
 
 FEWEST_SELECTED = 10
 MOST_ROWS = 20_000_000
+
+
+@dataclass(frozen=True)
+class _Memo:
+    """What has been read from a table, and the objects that it was read from."""
+
+    basis: tuple[Any, ...]
+    found: dict[Any, Any] = field(default_factory=dict)
+
+
+def _remembered[**P, R](
+    read: Callable[Concatenate["Table", Any, P], R],
+) -> Callable[Concatenate["Table", Any, P], R]:
+    """Read a column once for each set of arguments."""
+
+    @wraps(read)
+    def recall(table: "Table", name: Any, /, *args: P.args, **options: P.kwargs) -> R:
+        if table._memo is None or not is_hashable(name):
+            return read(table, name, *args, **options)
+        if (key := (read.__name__, name, *args, *options.items())) not in table._memo.found:
+            table._memo.found[key] = read(table, name, *args, **options)
+        return table._memo.found[key]
+
+    return recall
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -86,11 +112,13 @@ class Table:
     correlations: Mapping[tuple[Any, Any], float] = field(default_factory=dict)
     anchors: tuple[Any, ...] = ()
     notes: tuple[str, ...] = ()
-    _columns: dict[Any, Column] = field(default_factory=dict, init=False)
-    _numbers: dict[Any, np.ndarray] = field(default_factory=dict, init=False)
-    _measured: dict[tuple[Any, bool], int] = field(default_factory=dict, init=False)
+    _memo: _Memo | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        # What was read stays valid in a copy with other anchors or notes, but not other cells.
+        basis = self.frame, self.readings, self.passed, self.nested, self.shared, self.margins
+        if self._memo is None or not all(map(operator.is_, self._memo.basis, basis)):
+            object.__setattr__(self, "_memo", _Memo(basis))
         count = int(self.selected.sum())
         if count < FEWEST_SELECTED:
             who = f"Only {count} rows are" if count else "Nobody is"
@@ -118,8 +146,9 @@ class Table:
     def rows(self, level: int) -> np.ndarray | slice:
         return self.passed >= level if level else slice(None)
 
+    @_remembered
     def series(self, name: Any, level: int = 0) -> pd.Series:
-        return series_of(self.frame, name).iloc[self.rows(level)]
+        return self.series(name).iloc[self.rows(level)] if level else series_of(self.frame, name)
 
     def reading(self, name: Any) -> Reading:
         return self.readings.get(name) or Reading()
@@ -128,28 +157,24 @@ class Table:
         """Return whether the user gave the column's type."""
         return self.reading(name).declared
 
+    @_remembered
     def column(self, name: Any, level: int = 0) -> Column:
         """Read a column on the rows of one level, as numbers or as categories."""
-        series, reading = series_of(self.frame, name), self.reading(name)
-        if (name, level) not in self._columns:
-            if reading.kind is None:
-                numeric = holds_measurements(self.series(name, self.measured_from(name)))
-            else:
-                numeric = series.dtype != "category"
-            series = self.series(name, level)
-            self._columns[name, level] = (
-                Column(str(name), reading.numbers(series)) if numeric else read_categories(series)
-            )
-        return self._columns[name, level]
+        series, reading = self.series(name, level), self.reading(name)
+        if series.dtype.kind in "biufmM" or reading.kind is not None:
+            numeric = series.dtype != "category"
+        else:
+            numeric = holds_measurements(self.series(name, self.measured_from(name)))
+        return Column(str(name), reading.numbers(series)) if numeric else read_categories(series)
 
+    @_remembered
     def numbers(self, name: Any, level: int = 0) -> np.ndarray:
         """Read a predictor or outcome, refusing values that belie its type or may be codes."""
-        series = self.series(name, level)
-        if (name, level) not in self._numbers:
-            values = self._numbers[name, level] = self.reading(name).checked_numbers(series)
-            values.flags.writeable = False
-        return self._numbers[name, level]
+        values = self.reading(name).checked_numbers(self.series(name, level))
+        values.flags.writeable = False
+        return values
 
+    @_remembered
     def kind(self, name: Any, level: int | None = None) -> str:
         """Return the column's type, as declared or else as read on the rows that have it."""
         kind = self.reading(name).kind
@@ -179,14 +204,22 @@ class Table:
                 f"There are {len(names)} controls; the limit is {controls.MOST_CONTROLS}. "
                 "Keep those that selection depended on."
             )
+        own = selected is None
         selected = self.passed[self.rows(level)] > level if selected is None else selected
         columns, notes = [], list(self.notes)
         for name in names:
-            parts, said = self._control(name, level, selected, as_it_is=identifiers)
+            if own:
+                parts, said = self._own_control(name, level, identifiers)
+            else:
+                parts, said = self._control(name, level, selected, as_it_is=identifiers)
             columns += parts
             notes += [*self.reading(name).notes, *said]
         ready, said = controls.prepare_controls(columns, selected)
         return ready, notes + said
+
+    @_remembered
+    def _own_control(self, name: Any, level: int, as_it_is: bool) -> tuple[list[Column], list[str]]:
+        return self._control(name, level, self.passed[self.rows(level)] > level, as_it_is=as_it_is)
 
     def _control(
         self, name: Any, level: int, selected: np.ndarray, *, as_it_is: bool
@@ -225,15 +258,18 @@ class Table:
         A value that all the rejected share with many of the rest may be real. It is taken to be if
         the column is declared, or with `trusting`.
         """
-        series_of(self.frame, name)
+        self.series(name)
         reading = self.reading(name)
         if not self.nested and name not in self.shared:
             return self.last
         return self._first_measured(name, trusting or reading.declared or reading.vouched)
 
+    @_remembered
     def shared_by_rejected(self, name: Any) -> bool:
         """Return whether the rows that were rejected hold one value, real or not, and not a gap."""
-        rejected = self.series(name)[self.passed < self._first_measured(name, False)]
+        if not (level := self._first_measured(name, False)):
+            return False
+        rejected = self.series(name)[self.passed < level]
         return rejected.count() > 1 and rejected.nunique() == 1 and not self.reading(name).vouched
 
     def vouching(self, names: Sequence[Any], why: str) -> "Table":
@@ -245,11 +281,12 @@ class Table:
             readings[name] = reading.because(why, vouched=True, notes=notes)
         return replace(self, readings=readings) if names else self
 
+    @_remembered
     def _first_measured(self, name: Any, trusting: bool) -> int:
-        if (name, trusting) not in self._measured:
-            level = first_measured(self.series(name), self.passed, self.last, trusting=trusting)
-            self._measured[name, trusting] = level
-        return self._measured[name, trusting]
+        # Trust can only lower the level, and only where the rejected hold a value.
+        if trusting and not self.shared_by_rejected(name) and not self.reading(name).vouched:
+            return self._first_measured(name, False)
+        return first_measured(self.series(name), self.passed, self.last, trusting=trusting)
 
     def restrict(self, keep: np.ndarray) -> "Table":
         return replace(

@@ -99,7 +99,8 @@ def _refuse_heaps(table: Table, name: Any) -> None:
         values, went_on = table.column(name, stage).values, table.passed[table.rows(stage)] > stage
         reading.refuse_codes(
             table.series(name, stage),
-            np.isin(values, heaped_on_the_rejected(values, went_on)),
+            values,
+            heaped_on_the_rejected(values, went_on),
             f"values that many hold who did not pass {table.stages[stage]!r}, and none who did",
         )
 

@@ -130,13 +130,12 @@ def _imbalance(weights: np.ndarray, problem: Problem) -> np.ndarray:
 
 
 def _is_unrelated(chance: np.ndarray, problem: Problem) -> bool:
-    """Tell whether selection's slope on the chance, which should be 1, is surely under 0.15."""
-    mass, centred = (
-        problem.design_weights,
-        chance - np.average(chance, weights=problem.design_weights),
-    )
+    """Tell whether selection's slope on the chance, which should be 1, may be 0 and is under 0.3."""
+    mass = problem.design_weights
+    centred = chance - np.average(chance, weights=mass)
     pull = mass * centred * (problem.selected - np.average(problem.selected, weights=mass))
-    return bool(np.ptp(chance) and pull.sum() + 2 * np.linalg.norm(pull) < 0.15 * mass @ centred**2)
+    margin = 2 * np.linalg.norm(pull)
+    return bool(np.ptp(chance) and pull.sum() < min(margin, 0.3 * mass @ centred**2 - margin))
 
 
 def _is_calibrated(chance: np.ndarray, problem: Problem) -> bool:

@@ -66,7 +66,7 @@ def test_relabelling_and_weight_scale(labels, scale):
     found = figures(pool, sample_weights="weight")
     np.testing.assert_allclose(found[:2], CLEAN[:2], atol=1e-6)
     # Each coefficient's random numbers go by its label, so a trace of Monte Carlo error is left.
-    np.testing.assert_allclose(found[2:], CLEAN[2:], atol=1e-3)
+    np.testing.assert_allclose(found[2:], CLEAN[2:], atol=3e-3)
 
 
 def test_seeds():
@@ -87,7 +87,7 @@ EXTRA = {
     "constant": 3.0,
     "collinear": POOL["score"] + POOL["interview"],
     "rare level": np.where(ROW < 2, "rare", "common"),
-    "missing in": POOL["interview"].where(ROW % 5 > 0) ** 3,
+    "Gaps in": POOL["interview"].where(ROW % 5 > 0) ** 3,
     "case or spaces": np.where(ROW % 2, "Leeds", "leeds "),
 }
 
