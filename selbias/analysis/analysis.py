@@ -50,6 +50,8 @@ class Analysis:
         Predictors and outcomes. An outcome is read on the selected alone unless it is a control.
     by : hashable or None
         The column of groups.
+    held : sequence
+        Other columns whose effects must not pass for the raters' leniency.
     """
 
     fitted: Fitted
@@ -58,6 +60,7 @@ class Analysis:
     x: Sequence[Any]
     y: Sequence[Any]
     by: Any = None
+    held: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
         if not self.options.extrapolates:
@@ -82,7 +85,8 @@ class Analysis:
 
     @cached_property
     def rated(self) -> Rated:
-        controls, asked = self.identification.all_controls, as_names([*self.x, *as_names(self.by)])
+        controls = self.identification.all_controls
+        asked = as_names([*self.x, *self.held, *as_names(self.by)])
         return Rated(self.fitted, self.options.rater, controls, asked, self.y)
 
     @cached_property

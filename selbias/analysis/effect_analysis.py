@@ -74,7 +74,14 @@ class EffectAnalysis:
     @cached_property
     def arms(self) -> list[Arm]:
         arms = (self._arm(self.selection.population, one.stage) for one in self.assignments)
-        return [self._modelled(arm) for arm in arms]
+        modelled, tilt = [self._modelled(arm) for arm in arms], self.options.tilt
+        if tilt is None or self.selection.options.tilt is not None:
+            return modelled
+        # What raises the odds of treatment lowers those of going without.
+        return [
+            replace(arm, population=tilt.applied(arm.population, arm.outcome, failing=failing))
+            for arm, failing in zip(modelled, (self.treatment.name, None), strict=True)
+        ]
 
     def result(self) -> Result:
         result = labelled(self.selection, self.treatment, self._draws, self._assigned[1])

@@ -15,6 +15,7 @@ from selbias.analysis.setup import NobodyLost, Setup
 from selbias.analysis.treatment import Treatment, no_overlap
 from selbias.data.frames import rows_error
 from selbias.data.variables import Variable, known_from, require_complete
+from selbias.errors import DataError, listing
 from selbias.estimands.effect import constant_effect
 from selbias.estimands.regression import require_estimable
 from selbias.results.result import Result
@@ -44,7 +45,13 @@ def effect(
     reweighted = plan.reweighted or blind
     given = Treatment.read(table, treatment, table.last if reweighted else plan.position, treated)
     given.require_both_arms(selection.observed.chain, selection.groups, by)
+    selection = _supposing(selection, plan, reweighted=reweighted)
     if reweighted and selection.fitted.lacks_overlap:
+        if options.tilt is not None and options.tilt.stage == treatment:
+            raise DataError(
+                "Confounding cannot be varied where selection lacks overlap, unless adjust= holds "
+                "the controls of selection too. Add them if they came before the treatment."
+            )
         return _by_least_squares(selection, plan, given)
     if reweighted:
         alone = replace(selection.options, estimator="weights", outcome_model=None)
@@ -94,13 +101,43 @@ def _selection(setup: Setup, plan: Plan, by: Any) -> Analysis:
     is_control = any(plan.treatment in names for names in plan.controls)
     require_complete(table, plan.treatment, outcomes=(), control=is_control)
     planned = replace(setup, graph=None, controls=plan.controls, options=options)
-    analysis = planned.analysis([], [plan.outcome], by)
+    # What fills a gap must know of the treatment and of every confounder, or it dilutes them.
+    gappy = [
+        name
+        for name in as_names([*plan.adjust, *(n for names in plan.controls for n in names)])
+        if table.column(name, table.measured_from(name)).missing.any()
+    ]
+    left = [name for name in gappy if name in plan.adjust and table.column(name, table.last).levels]
+    others = [name for name in plan.adjust if name not in (*left, by)]
+    x = [plan.treatment, *others] if gappy else []
+    analysis = replace(planned.analysis(x, [plan.outcome], by), x=[])
+    if left:
+        notes.append(
+            f"Gaps in {listing(left)} were kept as a category of their own. If the treatment "
+            "depended on the missing values, some confounding remains."
+        )
     setup.record_roles(confounder=plan.adjust, treatment=[plan.treatment], group=as_names(by))
     found = analysis.identification
     notes += [*table.reading(plan.treatment).notes, *found.notes]
-    return replace(
-        analysis, identification=replace(found, verdict=plan.verdict, notes=tuple(notes))
-    )
+    found = replace(found, verdict=plan.verdict, notes=tuple(notes))
+    complete = [n for n in plan.adjust if n not in left]
+    return replace(analysis, identification=found, held=[plan.treatment, *complete])
+
+
+def _supposing(selection: Analysis, plan: Plan, *, reweighted: bool) -> Analysis:
+    """Settle the stage that a sensitivity analysis varies, and leave it to the arms if they can."""
+    table, tilt = selection.table, selection.options.tilt
+    if tilt is None:
+        return selection
+    if tilt.outcome not in (None, plan.outcome):
+        raise DataError(f"The sensitivity of an effect is to its own outcome, {plan.outcome!r}.")
+    tilt.outcome = plan.outcome
+    if tilt.stage is None:
+        lost = [k for k in range(selection.levels[plan.outcome]) if (table.passed == k).any()]
+        tilt.stage = table.stages[lost[-1]] if lost else plan.treatment
+    if reweighted and tilt.stage != plan.treatment:
+        return selection
+    return replace(selection, options=replace(selection.options, tilt=None))
 
 
 def _by_least_squares(selection: Analysis, plan: Plan, treatment: Treatment) -> Result:
@@ -129,7 +166,8 @@ def _by_least_squares(selection: Analysis, plan: Plan, treatment: Treatment) -> 
     notes = [
         adjustment_note(plan),
         "For want of overlap, this is the treatment's coefficient in the population's linear "
-        "regression on it and the confounders. It assumes the same effect for everyone.",
+        "regression on it and the confounders. It assumes the same effect for everyone. If the "
+        "controls came before the treatment, adding them to adjust= gives a narrower interval.",
     ]
     estimand = partial(constant_effect, treated=treated, outcome=outcome, confounders=confounders)
     return labelled(analysis, treatment, estimand, notes)

@@ -9,6 +9,7 @@ from selbias.analysis import questions
 from selbias.analysis.conditional import regression_analysis, within_groups
 from selbias.analysis.options import as_names, require_choice
 from selbias.analysis.setup import Setup
+from selbias.analysis.small_areas import are_small_areas, area_means
 from selbias.analysis.weights import weight_draws, weight_series
 from selbias.results.priors import with_prior
 from selbias.results.result import Result
@@ -123,7 +124,9 @@ class Estimates:
         analysis = within_groups(self._setup, [*x, *as_names(given)], y, by)
         return questions.correlation(analysis, [*x, *y], as_names(given), method, matrix=True)
 
-    def mean(self, y: str, *, by: str | None = None, prior: Any = None) -> Result:
+    def mean(
+        self, y: str, *, by: str | None = None, prior: Any = None, small_areas: bool | None = None
+    ) -> Result:
         """Estimate the population mean of a column, which is a share if it is binary.
 
         Parameters
@@ -132,6 +135,11 @@ class Estimates:
             The outcome.
         by, prior : optional
             As for `correlation`.
+        small_areas : bool, optional
+            Whether the groups borrow strength from each other, by multilevel regression and
+            post-stratification. By default they do if at least 8 have selected rows, and there are
+            over 50 or one has fewer than 10. The result is then model-based, and has the part
+            ``overall``.
 
         Returns
         -------
@@ -157,6 +165,8 @@ class Estimates:
         >>> bool(mean.estimate < mean.uncorrected)
         True
         """
+        if are_small_areas(self._setup, y, by, small_areas):
+            return with_prior(area_means(self._setup, y, by), prior)
         analysis = within_groups(self._setup, [], [y], by)
         (outcome,) = analysis.variables([y])
         bounds = (outcome.values.min(), outcome.values.max()) if outcome.binary else None

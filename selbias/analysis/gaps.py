@@ -140,7 +140,7 @@ def _asked(
 ) -> _Source:
     level = table.last if outcome else known_from(table, name, gaps=filled)
     level = min(level, controls[str(name)][1]) if str(name) in controls else level
-    if table.kind(name) == "category":
+    if table.kind(name) == "category" or (table.column(name, level).levels and not filled):
         return _source(table, name, table.column(name, level), level, asked=True)
     return _source(table, name, Column(str(name), table.numbers(name, level)), level, asked=True)
 

@@ -14,7 +14,7 @@ from selbias.inference.moments import Groups
 MOST_GROUPS = 50
 
 
-def read_groups(table: Table, by: Any, columns: Sequence[Any]) -> Groups:
+def number_groups(table: Table, by: Any, columns: Sequence[Any]) -> Groups:
     """Number the groups; rows with no value form a group of their own."""
     if by is None:
         return Groups(np.zeros(len(table.passed), dtype=np.int8), (None,), 0)
@@ -27,16 +27,26 @@ def read_groups(table: Table, by: Any, columns: Sequence[Any]) -> Groups:
     level = table.last if level else 0
     series, column = table.series(by, level), table.column(by, level)
     _, first, codes = np.unique(column.values, return_index=True, return_inverse=True)
-    if not 2 <= len(first) <= MOST_GROUPS:
-        raise DataError(
-            f"by= needs 2 to {MOST_GROUPS} groups, and {by!r} has {len(first):,}. "
-            "Use a column of a few categories, or cut this one into bands."
-        )
     found = zip(series.iloc[first].tolist(), column.missing[first], strict=True)
     named = table.reading(by).labels
     labels = tuple(
         MISSING_LEVEL if missing else named.get(label, label) for label, missing in found
     )
+    return Groups(codes, labels, level)
+
+
+def read_groups(table: Table, by: Any, columns: Sequence[Any]) -> Groups:
+    """Number the groups, each of which must have rows enough for an estimate of its own."""
+    groups = number_groups(table, by, columns)
+    if by is None:
+        return groups
+    codes, labels, level = groups.codes, groups.labels, groups.level
+    if not 2 <= len(labels) <= MOST_GROUPS:
+        raise DataError(
+            f"by= needs 2 to {MOST_GROUPS} groups, and {by!r} has {len(labels):,}. "
+            "Use a column of a few categories, or cut this one into bands. A mean can have more, "
+            "if the population has the column too."
+        )
     counts = np.bincount(codes[table.selected[table.rows(level)]], minlength=len(labels))
     if not level and not table.nested:
         counts = np.minimum(counts, np.bincount(codes[~table.selected], minlength=len(labels)))
@@ -48,4 +58,4 @@ def read_groups(table: Table, by: Any, columns: Sequence[Any]) -> Groups:
             f"the population; {len(small)} fall(s) short. Merge the small groups.",
             f"Too few are in {listing(small)}.",
         )
-    return Groups(codes, labels, level)
+    return groups

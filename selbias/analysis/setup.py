@@ -121,7 +121,7 @@ class Setup:
             refuse_selection_on_outcome(self.table, name, controls)
         notes = remarks(self.table, [n for n in (*x, *y, *as_names(by)) if n not in controls], y)
         identification = replace(identification, notes=(*identification.notes, *notes))
-        fitted = fill_gaps(self._fitted(identification.controls), x, y, as_names(by), self.options)
+        fitted = fill_gaps(self.fitted(identification.controls), x, y, as_names(by), self.options)
         return Analysis(
             fitted=fitted, identification=identification, options=self.options, x=x, y=y, by=by
         )
@@ -138,11 +138,12 @@ class Setup:
         if self.graph is not None and not (x or y):
             x, y = self._default_targets(self.graph)
         x, y = (x, y) if y else (x[:-1], x[-1:])
-        fitted = self._fitted(identify(self.table, self.graph, self.controls, x, y).controls)
+        fitted = self.fitted(identify(self.table, self.graph, self.controls, x, y).controls)
         fitted.require_overlap(self.options.target)
         return fitted
 
-    def _fitted(self, controls: StageControls) -> Fitted:
+    def fitted(self, controls: StageControls) -> Fitted:
+        """Return the stages under some controls, with any gaps as categories of their own."""
         # Straight lines need rows, so under them margins become a table of their own.
         key = controls, self.table.margins is not None and self.options.estimator == "linear"
         if key not in self._fits:

@@ -92,6 +92,7 @@ def _joined_designs(designs: Sequence[Design]) -> dict[str, Any]:
         "cluster": join_codes(designs, "cluster"),
         "strata": join_codes(designs, "strata"),
         "exact": np.repeat([design.exact for design in designs], sizes),
+        "people": np.concatenate([d.weights * d.people / len(d.weights) for d in designs]),
         "replicates": block_diag(*blocks) if any(replicated) else None,
         "replicated": np.repeat(replicated, sizes),
         "notes": tuple(note for design in designs for note in design.notes),

@@ -38,6 +38,8 @@ class Design:
         By row and replicate, ``sqrt(scale) * (replicate weight / design weight - 1)``.
     exact : bool
         Whether the rows are a census, and so carry no sampling noise.
+    people : float
+        How many a census counted.
     notes : tuple of str
     """
 
@@ -46,6 +48,7 @@ class Design:
     strata: np.ndarray | None = None
     replicates: np.ndarray | None = None
     exact: bool = False
+    people: float = 0.0
     notes: tuple[str, ...] = ()
 
 

@@ -75,7 +75,9 @@ class Census:
         copies = np.ceil(worth * (1 - 1e-9)).astype(int)
         rows = np.repeat(np.arange(len(amounts)), copies)
         weights = worth[rows] / copies[rows]
-        return self.frame.iloc[rows], Design(weights=weights / weights.mean(), exact=True)
+        people = float(amounts.sum())
+        design = Design(weights=weights / weights.mean(), exact=True, people=people)
+        return self.frame.iloc[rows], design
 
 
 @dataclass(frozen=True, eq=False)

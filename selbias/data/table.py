@@ -77,6 +77,8 @@ class Table:
         Codes over all rows. No cluster spans two strata, and neither spans two tables.
     exact : numpy.ndarray
         The rows that stand for the cells of a census, and carry no sampling noise.
+    people : numpy.ndarray
+        How many people each of those rows stands for; 0 on other rows.
     replicates : numpy.ndarray or None
         By row and replicate, ``sqrt(scale) * (replicate weight / design weight - 1)``.
     replicated : numpy.ndarray
@@ -103,6 +105,7 @@ class Table:
     cluster: np.ndarray | None
     strata: np.ndarray | None
     exact: np.ndarray
+    people: np.ndarray
     replicates: np.ndarray | None
     replicated: np.ndarray
     roles: Mapping[Any, str] = field(default_factory=dict)
@@ -297,6 +300,7 @@ class Table:
             cluster=None if self.cluster is None else self.cluster[keep],
             strata=None if self.strata is None else self.strata[keep],
             exact=self.exact[keep],
+            people=self.people[keep],
             replicates=None if self.replicates is None else self.replicates[keep],
             replicated=self.replicated[keep],
         )

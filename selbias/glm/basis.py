@@ -12,7 +12,7 @@ from selbias.glm.design import Design, Rows
 from selbias.glm.levels import ByLevel, level_matrix
 
 _KNOT_QUANTILES = [0.02, 0.18, 0.39, 0.61, 0.82, 0.98]
-_MOST_DENSE_LEVELS = 24
+MOST_DENSE_LEVELS = 24
 _MOST_SMOOTHS = 40
 _MOST_SLOPED = 8
 _MOST_PAIR_FEATURES = {"focus pair": 60, "pair": 100}
@@ -127,8 +127,8 @@ class Basis:
         everything.sort(key=lambda c: (c.name not in focused, -self._strength(c)))
         again = [column for column in everything if column.derived and column.levels]
         everything = [column for column in everything if not (column.derived and column.levels)]
-        large = [c for c in everything if len(c.levels or ()) > _MOST_DENSE_LEVELS]
-        small = [c for c in everything if len(c.levels or ()) <= _MOST_DENSE_LEVELS]
+        large = [c for c in everything if len(c.levels or ()) > MOST_DENSE_LEVELS]
+        small = [c for c in everything if len(c.levels or ()) <= MOST_DENSE_LEVELS]
         variables = [self._variable(column) for column in small]
         n_focus = sum(column.name in focused for column in small)
 
@@ -187,8 +187,8 @@ class Basis:
         return _laid_out(len(self._selected), expand, indicators, layout, omitted)
 
     def _straight(self, columns: Sequence[Column]) -> Design:
-        large = [ByLevel.of(c) for c in columns if len(c.levels or ()) > _MOST_DENSE_LEVELS]
-        small = [c for c in columns if len(c.levels or ()) <= _MOST_DENSE_LEVELS]
+        large = [ByLevel.of(c) for c in columns if len(c.levels or ()) > MOST_DENSE_LEVELS]
+        small = [c for c in columns if len(c.levels or ()) <= MOST_DENSE_LEVELS]
         variables = [self._variable(column) for column in small]
         variables = [replace(v, tail_scale=0) if isinstance(v, _Numeric) else v for v in variables]
         layout = [

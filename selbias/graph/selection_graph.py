@@ -242,7 +242,14 @@ class SelectionGraph(Diagram):
         return check_in_order(self, stages, x, y, known, given)
 
     def test(
-        self, data: Any, *, alpha: float = 0.05, most_rows: int = 20_000, seed: int = 0
+        self,
+        data: Any,
+        *,
+        alpha: float = 0.05,
+        most_rows: int = 20_000,
+        seed: int = 0,
+        types: Any = None,
+        missing: Any = None,
     ) -> "pd.DataFrame":
         """Test the conditional independences that the graph implies and the data can show.
 
@@ -254,6 +261,8 @@ class SelectionGraph(Diagram):
             The chance that a true graph has any claim rejected.
         most_rows, seed : int
             Each test reads at most this many rows, drawn with this seed.
+        types, missing : mapping, optional
+            As for `Study`.
 
         Returns
         -------
@@ -276,7 +285,7 @@ class SelectionGraph(Diagram):
         """
         from selbias.graph.implications import check_implications
 
-        return check_implications(self, data, alpha, most_rows, seed)
+        return check_implications(self, data, alpha, most_rows, seed, types=types, missing=missing)
 
     def draw(self, verdict: Explained | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the graph, with a verdict's controls and open path highlighted.

@@ -47,13 +47,13 @@ def with_treatment(chain: Chain, treatment: Stage, position: int, level: int) ->
     """Return the stages up to `level`, with the treatment's after `position` of them."""
     stages = [*chain.stages[:position], treatment]
     had = treatment.problem.selected
+    # A last stage that lost nobody has nothing to predict.
+    while level > position and chain.stages[level - 1].problem.selected.all():
+        level -= 1
     for k in range(position, level):
         reached = chain.descend(np.arange(len(had)), position, k)
         confounders = [column.take(reached) for column in treatment.predictors]
         stages.append(_within(chain.stages[k], had[reached], confounders, chain.rows[k]))
-    # A last stage at which this arm lost nobody has nothing to predict.
-    while len(stages) > position + 1 and stages[-1].problem.selected.all():
-        stages.pop()
     return replace(chain, stages=stages)
 
 
