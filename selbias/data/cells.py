@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from selbias.data.labels import MOST_RESPELT_LABELS, spelling
 from selbias.errors import DataError, listing
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "."]
@@ -23,8 +24,6 @@ _DAYS = (
     "%B %d, %Y",
 )
 _TIMES = ("", " %H:%M", " %H:%M:%S", "T%H:%M:%S", " %H:%M:%S.%f")
-# Among more labels than this, two that differ only in case may well be two IDs.
-_MOST_RESPELT_LABELS = 100
 _MOST_NUMBERED_LABELS = 10
 # The options of a tick-all question, numbered from 1 to 29.
 _TICKS = r"[12]?[1-9]|[12]0"
@@ -147,9 +146,8 @@ class _TextColumn:
 
     def _one_spelling(self, known: pd.Series) -> pd.Series:
         """Join labels that differ only in case, spacing or a full stop, under the commonest."""
-        keys = known.str.normalize("NFKC").str.casefold().str.replace(r"\s+", " ", regex=True)
-        keys = keys.str.removesuffix(".")
-        if keys.nunique() > _MOST_RESPELT_LABELS:
+        keys = known.map(spelling)
+        if keys.nunique() > MOST_RESPELT_LABELS:
             return self.text
         counts = np.bincount(self.codes + 1)[known.index + 1]
         ranked = known.iloc[np.lexsort((known.to_numpy(str), -counts))]
