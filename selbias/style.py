@@ -50,6 +50,11 @@ def _fallback_fonts() -> tuple[str, ...]:
     """Return installed fonts that between them cover `_SCRIPTS`, as far as any do."""
     from matplotlib import font_manager, ft2font, get_data_path
 
+    # Matplotlib lists the fonts once, and people install one only after they have seen boxes.
+    listed = {font.fname for font in font_manager.fontManager.ttflist}
+    for path in sorted(set(font_manager.findSystemFonts()) - listed):
+        with suppress(OSError, RuntimeError, ValueError):
+            font_manager.fontManager.addfont(path)
     covered = {}
     for font in font_manager.fontManager.ttflist:
         if font.name not in covered and not font.fname.startswith(get_data_path()):

@@ -8,7 +8,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from ipykernel.iostream import OutStream
 from matplotlib import font_manager
 
-from selbias import progress, style
+from selbias import SelectionGraph, progress, style
 
 
 class Terminal(io.StringIO):
@@ -32,7 +32,7 @@ def test_bars_show_only_to_someone_watching(monkeypatch, stream, shown):
 
 @pytest.fixture
 def chinese_font(tmp_path, monkeypatch):
-    """Install, for one test, a font of a few empty letters."""
+    """Install, for one test and after matplotlib has made its list, a font of empty letters."""
     builder, names = FontBuilder(1000), [".notdef", "letter"]
     builder.setupGlyphOrder(names)
     builder.setupCharacterMap(dict.fromkeys(map(ord, "这あ北京"), "letter"))
@@ -44,8 +44,9 @@ def chinese_font(tmp_path, monkeypatch):
     builder.setupPost()
     builder.save(tmp_path / "hei.ttf")
     manager = font_manager.fontManager
-    monkeypatch.setattr(manager, "ttflist", list(manager.ttflist))
-    manager.addfont(tmp_path / "hei.ttf")
+    own = [font for font in manager.ttflist if font.fname.startswith(matplotlib.get_data_path())]
+    monkeypatch.setattr(manager, "ttflist", own)
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(tmp_path / "hei.ttf")])
     style._fallback_fonts.cache_clear()
     with matplotlib.rc_context():
         yield
@@ -61,3 +62,8 @@ def test_labels_fall_back_on_an_installed_east_asian_font(chinese_font):
     ax.legend()
     ax.figure.savefig(io.BytesIO())
     assert ax.xaxis.label.get_fontfamily()[0] == "sans-serif"
+
+
+@pytest.mark.filterwarnings("error:Glyph .* missing from font")
+def test_a_graph_in_a_notebook_does_too(chinese_font):
+    assert "<img" in SelectionGraph("北京 -> s", selection="s")._repr_html_()

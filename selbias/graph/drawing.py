@@ -93,7 +93,7 @@ def as_html(graph: Diagram, verdict: Any) -> str:
     if not _drawable(graph):
         return ""
     figure, image = Figure(), io.BytesIO()
-    _paint(graph, verdict, figure.add_subplot(), resize=True)
+    _paint(graph, verdict, style.axes(figure.add_subplot()), resize=True)
     figure.savefig(image, format="png", dpi=160, facecolor="white")
     return (
         f'<img alt="{escape(repr(graph))}" width="{figure.get_figwidth() * 96:.0f}" '
