@@ -92,8 +92,8 @@ def _corrected_conclusion(request: Request, group: Any, disclosure: Disclosure) 
             * bool(total)
         )
     return (
-        f"Corrected for selection, {len(clear)} of {total} differences have an interval that "
-        f"excludes zero: {say.joined(clear)}."
+        f"Corrected for selection, the interval excludes zero for {len(clear)} of {total} "
+        f"differences: {say.joined(clear)}."
     )
 
 
@@ -201,8 +201,9 @@ def _lines(request: Request, group: Any) -> Iterator[Block]:
         f"Validity and regression lines by {request.name(group)}, corrected for selection",
         ["Predictor", "Group", "Corrected r", *differences],
         rows,
-        f"Differences are the group less the reference, with {request.interval}s. Intercepts are "
-        "compared at the applicants' mean score; above zero, a common line underpredicts.",
+        f"Differences are the group less the reference, with {request.interval}s. Slopes are per "
+        "point of score. Intercepts are compared at the applicants' mean score; above zero, a "
+        "common line underpredicts.",
     )
 
 

@@ -48,6 +48,13 @@ _WEIGHTINGS: dict[str | None, str | None] = {
     "hierarchical": "a hierarchical model of selection",
     "pymc": "the analyst's own model of selection",
 }
+_OUTCOMES: dict[str | None, str] = {
+    "normal": "a model with normal errors",
+    "linear": "a straight-line model",
+    "binary": "a model for two outcomes",
+    "ordinal": "a model for ordered levels",
+    "log link": "a model with a logarithmic link",
+}
 _LIBRARIES = ("selbias", "numpy", "scipy", "pandas", "statsmodels")
 # Each is listed if the report holds the words before it.
 _REFERENCES = {
@@ -176,7 +183,7 @@ def methods(request: Request) -> Iterator[Block]:
             f"Corrected figures come from {_ESTIMATORS[method.estimator]}.",
             f"The weights came from {_WEIGHTINGS.get(method.weighting, method.weighting)}."
             * bool(method.weighting),
-            f"The model of the criterion was: {method.outcome}."
+            f"The criterion had {_OUTCOMES.get(method.outcome, "the analyst's own model")}."
             * bool(method.outcome and method.estimator != LINEAR),
             f"The intervals are equal-tailed {100 * request.options.prob:g}% credible intervals "
             f"from {options.draws:,} draws, which carry the uncertainty of whatever was fitted.",

@@ -11,9 +11,9 @@ _NOISE = 0.01
 
 
 def decimals(lower: float, upper: float) -> int:
-    """Return the last decimal place of an interval that another seed would mostly leave alone."""
+    """Return the last place of an interval that another seed would mostly leave; -1 for tens."""
     width = upper - lower
-    return min(max(-math.ceil(math.log10(_NOISE * width)), 0), 8) if 0 < width < math.inf else 2
+    return min(-math.ceil(math.log10(_NOISE * width)), 8) if 0 < width < math.inf else 2
 
 
 def places_for(sd: float) -> int:
@@ -29,7 +29,8 @@ def number(value: float, places: int = 2, *, beside: float | None = None) -> Any
         return "unbounded"
     while value != beside and round(value, places) == beside and places < 6:
         places += 1
-    return Number(f"{value:z,.{places}f}", round(float(value), places))
+    rounded = round(float(value), places)
+    return Number(f"{rounded:z,.{max(places, 0)}f}", rounded)
 
 
 def count(value: float) -> Number:

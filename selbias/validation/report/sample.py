@@ -146,15 +146,22 @@ def _graph(request: Request) -> Iterator[Block]:
     except NotRecoverableError as failure:
         found = failure.verdict
     yield Text("The graph of selection", "heading")
-    conclusion, *reasons = found.sentences()
-    yield Text(
-        say.sentences(conclusion, *reasons[: 0 if found else 1]), "good" if found else "stop"
-    )
+    if found:
+        controls = dict.fromkeys(name for stage in request.controls for name in stage)
+        given = f"Given {request.names(controls)}, selection" if controls else "Selection"
+        yield Text(
+            f"{given} is unrelated to the measures in this graph, so it can be corrected for."
+        )
+    else:
+        yield Text(say.sentences(*found.sentences()[:2]), "stop")
     figure = Figure(figsize=(7.6, min(2.5 + 0.25 * len(setup.graph.dag), 8)), layout="constrained")
     found.plot(ax=figure.add_subplot())
     yield Picture.of(
         figure,
         "The analyst's account of what causes what",
-        "Each arrow runs from a cause to its effect. The verdict follows from the graph by Theorem "
-        "1 of Tran and Aussem, and is only as good as the graph.",
+        say.sentences(
+            "Each arrow runs from a cause to its effect. The verdict follows from the graph by "
+            "Theorem 1 of Tran and Aussem, and is only as good as the graph.",
+            *(f"“{n}” is {request.name(n)}." for n in setup.graph.dag if n in options.labels),
+        ),
     )

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from selbias.errors import SelbiasError
 from selbias.results.balance import LARGE_SMD
 from selbias.results.diagnostics import Diagnostics
@@ -86,7 +88,7 @@ def checks(request: Request) -> Iterator[Block]:
         meaning = "The share of applicants in a region from which nobody was selected."
         rows.append(("No chance of selection", say.percent(found.unsupported_share), meaning))
     if share is not None and round(share, 2) != round(found.unsupported_share or 0, 2):
-        meaning = "The share of applicants who are like next to nobody who was selected."
+        meaning = "The share of applicants of a kind from which hardly anyone was selected."
         rows.append(("Left to the model", say.percent(share), meaning))
     yield verdict(request)
     yield Grid("Checks of the correction", ["Check", "Found", "Meaning"], rows)
@@ -184,21 +186,31 @@ def sensitivity_conclusion(request: Request) -> str:
     """Say, for each predictor whose interval is clear of the threshold, what would undo that."""
     goal, y, said = f"{request.options.threshold:g}", request.name(request.options.y), []
     for x in request.corrected:
-        found = _sensitivities(request, x)
-        points = [(max(at, 1 / at), one) for one in found if (at := one.interval_tipping_point)]
-        strength, weakest = min(points, key=lambda point: point[0], default=(None, None))
-        if weakest is None and found:
-            reach = min(min(1 / one.searched[0], one.searched[1]) for one in found)
-            said.append(f"more than {reach:.1f} for {request.name(x)}")
-        elif weakest is not None and strength != 1:
-            where = f" (at “{request.name(weakest.stage)}”)" * (request.table.last > 1)
-            said.append(f"{strength:.1f} for {request.name(x)}{where}")
+        found = [(*_withstands(one), one.stage) for one in _sensitivities(request, x)]
+        strength, tips, stage = min(found, key=lambda one: (not one[1], one[0]), default=(1, 1, 1))
+        if strength > 1:
+            where = f" (at “{request.name(stage)}”)" * (tips and request.table.last > 1)
+            said.append(f"{'more than ' * (not tips)}{strength:.2g} for {request.name(x)}{where}")
     if not said:
         return ""
     return (
-        f"For the interval to reach {goal}, each SD of {y} would have had to change the odds of "
-        f"selection, beyond the controls, by a factor of {say.joined(said)}."
+        f"For the interval to reach {goal}, each SD of {y} would have had to raise or lower the "
+        f"odds of selection, beyond the controls, by a factor of {say.joined(said)}."
     )
+
+
+def _withstands(found: Any) -> tuple[float, bool]:
+    """Return the strength that an interval withstands, and whether it tips there.
+
+    One that is clear throughout the table is searched no further.
+    """
+    table = found.table
+    ends = table[["lower", "upper"]].to_numpy()
+    if table["reliable"].all() and np.ptp(np.sign(ends - found.threshold)) == 0:
+        return max(_ODDS_RATIOS), False
+    if at := found.interval_tipping_point:
+        return max(at, 1 / at), True
+    return min(1 / found.searched[0], found.searched[1]), False
 
 
 def sensitivity(request: Request) -> Iterator[Block]:
@@ -225,6 +237,21 @@ def sensitivity(request: Request) -> Iterator[Block]:
         "The corrected r at other odds ratios",
         ["Predictor", "Hurdle", *(f"{at:g}" + " (as assumed)" * (at == 1) for at in _ODDS_RATIOS)],
         rows,
-        "“Too few” marks a strength at which few of the selected resemble the rest."
-        * any("too few" in row for row in rows),
+        say.sentences(
+            any("too few" in row for row in rows)
+            and "“Too few” marks a strength at which few of the selected resemble the rest.",
+            *_benchmarks(request),
+        ),
     )
+
+
+def _benchmarks(request: Request) -> Iterator[str]:
+    """Give the odds ratios a scale: that of the strongest recorded control at each hurdle."""
+    controls = {str(name): name for stage in request.controls for name in stage}
+    for one in _sensitivities(request, request.options.x[0]):
+        if len(known := one.benchmarks[one.benchmarks.index.isin(controls)]):
+            where = f"at “{request.name(one.stage)}”, " * (request.table.last > 1)
+            yield (
+                f"For scale, {where}one SD of {request.name(controls[known.idxmax()])} changes "
+                f"the odds by a factor of {known.max():,.1f}."
+            )
