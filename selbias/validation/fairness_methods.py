@@ -172,7 +172,8 @@ class Fairness(Estimates):
 
         The first test is of one line against two. Then come the slopes; and then the intercepts,
         given separate slopes if those differ and a common slope if not. The fits are ordinary least
-        squares, uncorrected, with cluster-robust tests if the study has clusters or raters.
+        squares, uncorrected, with cluster-robust tests if the study has clusters. With
+        ``rater=``, each rater has a random intercept.
 
         Parameters
         ----------

@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv, chdtrc, ndtri
+from scipy.special import betainc, betaincinv, chdtrc, ndtri, roots_sh_legendre
 
 from selbias.results.diagnostics import effective_size
 
@@ -25,7 +25,7 @@ STRATIFIED = (
     *("mh_ratio", "mh_odds_ratio", "mh_odds_ratio_lower", "mh_odds_ratio_upper"),
     *("mh_p", "mh_shortfall", "homogeneity_p"),
 )
-_GRID = (np.arange(400) + 0.5) / 400
+_GRID, _MASS = roots_sh_legendre(48)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +74,7 @@ def pooled_tests(pair: Pair, prob: float) -> dict[str, float]:
     sizes, overall = table.sum(axis=1), table[:, 0].sum() / table.sum()
     rates = table[:, 0] / sizes
     error = np.sqrt(overall * (1 - overall) * np.sum(1 / sizes))
-    # Every pair of quantiles of the two posteriors, so that no seed moves the interval.
-    own, other = betaincinv(table[:, :1] + 0.5, table[:, 1:] + 0.5, _GRID)
-    lower, upper = np.quantile(own[:, None] / other, [(1 - prob) / 2, (1 + prob) / 2])
+    lower, upper = (_ratio_quantile(table + 0.5, q) for q in ((1 - prob) / 2, (1 + prob) / 2))
     ratio = rates[0] / rates[1]
     found = (
         *(ratio, min(lower, ratio), max(upper, ratio)),
@@ -85,6 +83,22 @@ def pooled_tests(pair: Pair, prob: float) -> dict[str, float]:
         _shortfall(pair.counts.sum(axis=-1, keepdims=True)),
     )
     return dict(zip(POOLED, found, strict=True))
+
+
+def _ratio_quantile(shapes: np.ndarray, q: float) -> float:
+    """Return a quantile of the ratio of two beta variables, whose shapes are the two rows."""
+    from scipy.optimize import brentq
+
+    # The integral is over the one whose log varies less, which keeps the integrand smooth.
+    spread = shapes[:, 1] / (shapes[:, 0] * shapes.sum(axis=1))
+    if spread[0] < spread[1]:
+        return 1 / _ratio_quantile(shapes[::-1], 1 - q)
+    below = betaincinv(*shapes[1], _GRID)
+
+    def excess(log: float) -> float:
+        return betainc(*shapes[0], np.minimum(np.exp(log) * below, 1)) @ _MASS - q
+
+    return float(np.exp(brentq(excess, -200, 200, xtol=1e-9)))
 
 
 def stratified_tests(pair: Pair, prob: float) -> dict[str, float]:

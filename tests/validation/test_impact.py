@@ -159,3 +159,22 @@ def test_impact_ratios_refuse_what_the_data_cannot_show():
     with pytest.raises(sb.DataError, match="need a pool"):
         external.impact_ratios("g")
     assert list(external.impact_ratios("g", x="x", cutoff=1)["rate"]) == pytest.approx([0.6, 0.4])
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [((1, 9), (300, 700)), ((400, 600), (3, 8)), ((20, 0), (9, 1))]
+)
+def test_the_ratios_interval_is_that_of_jeffreys_posteriors(a, b):
+    data = counted({"a": (a[1], 0, a[0]), "b": (b[1], 0, b[0])})
+    row = sb.Study(data, selected="s", controls="x").impact_ratios("g", reference="b").loc["a"]
+    rng = np.random.default_rng(0)
+    own, other = (rng.beta(passed + 0.5, failed + 0.5, 400_000) for passed, failed in (a, b))
+    expected = np.quantile(own / other, [0.025, 0.975])
+    assert [row["ratio_lower"], row["ratio_upper"]] == pytest.approx(expected, rel=0.02)
+
+
+def test_a_coded_refusal_is_no_reference():
+    data = counted({1: (40, 0, 20), 2: (30, 0, 10), 9: (5, 0, 30)})
+    data.attrs["selbias"] = {"value_labels": {"g": {1: "Men", 2: "Women", 9: "Prefer not to say"}}}
+    table = sb.Study(data, selected="s", controls="x").impact_ratios("g")
+    assert table["reference"].idxmax() == "Men"

@@ -113,3 +113,25 @@ def test_step_down_matches_r(reference):
     assert row["slope_p_robust"] == pytest.approx(robust)
     assert row["finding"] == "slopes and intercepts differ"
     assert parallel["finding"] == "no difference found"
+
+
+def test_step_down_with_raters_is_the_mixed_model():
+    from statsmodels.formula.api import mixedlm
+
+    rng = np.random.default_rng(0)
+    rater, x = rng.integers(12, size=240), rng.normal(size=240)
+    lenient = rater < 6
+    focal = rng.random(240) < np.where(lenient, 0.8, 0.2)
+    y = 0.4 * x + 1.2 * lenient + rng.normal(size=240)
+    hires = pd.DataFrame({"x": x, "y": y, "g": focal * 1, "rater": rater})
+
+    def row(**options):
+        one = sb.Study(hires, population={"x": 0.0}, **options)
+        return one.step_down("x", "y", group="g", reference=0).loc[1]
+
+    assert (row()["finding"], row(rater="rater")["finding"]) == (
+        "intercepts differ",
+        "no difference found",
+    )
+    mixed = mixedlm("y ~ x * g", hires, groups="rater").fit()
+    assert row(rater="rater")["slope"] == pytest.approx(mixed.params["x:g"], abs=1e-4)
