@@ -106,10 +106,12 @@ class Decision:
             return f"Pooled: {self._finding(self.table())} That changes within {strata}: {found}"
         rows = self._compared(table)
         uneven = rows.index[rows["homogeneity_p"] < SIGNIFICANT]
+        misled = rows.index[rows["reversed_within"] != ""]
         return say.sentences(
             found,
-            rows["reversed_within"].any()
-            and f"Pooling across {strata} would give another finding, and a misleading one.",
+            len(misled)
+            and f"Pooling across {strata} would misstate the gap between "
+            f"{name(_reference(table))} and {say.joined(map(name, misled), 'or')}.",
             len(uneven)
             and f"For {say.joined(map(name, uneven))} the gap differs by {strata}, so the average "
             "may hide impact in some.",

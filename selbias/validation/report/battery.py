@@ -52,11 +52,16 @@ def _validity(request: Request) -> Iterator[Block]:
         "Composites of the predictors, corrected for selection",
         ["Composite", *(f"Weight of {request.name(name)}" for name in x), "Validity"],
         [
-            (name, *map(say.number, one.weights.estimate), say.coefficient(request.ends(one)))
+            (
+                name,
+                *map(say.number, _shares(one.weights.estimate)),
+                say.coefficient(request.ends(one)),
+            )
             for name, one in composites.items()
         ],
-        "Weights apply to standard scores. The validity of fitted weights is their cross-validity: "
-        "what they would give in new applicants, and not in those to whom they were fitted.",
+        "Weights apply to standard scores, and their sizes add to 1. The validity of fitted "
+        "weights is their cross-validity: what they would give in new applicants, and not in those "
+        "to whom they were fitted.",
     )
     # From the summary's own figures, whose draws are joint.
     pairs = [(a, b) for at, a in enumerate(x) for b in x[at + 1 :]]
@@ -73,6 +78,10 @@ def _validity(request: Request) -> Iterator[Block]:
     )
 
 
+def _shares(weights: Any) -> Any:
+    return weights / weights.abs().sum()
+
+
 def _tradeoff(request: Request, group: Any) -> Iterator[Block]:
     options, disclosure = request.options, Disclosure.of(request, group)
     name = disclosure.name
@@ -81,11 +90,13 @@ def _tradeoff(request: Request, group: Any) -> Iterator[Block]:
     table = request.ask(
         "tradeoff", options.x, options.y, group=group, **given, points=_POINTS, prob=options.prob
     )
+    # A composite that gains less than a hundredth in impact is no alternative.
+    table = table[~(table["impact_ratio"].round(2).cummax().duplicated())]
     rows = [
         (
             {0: "Most valid", len(table) - 1: "Least impact"}.get(at, "Between")
             if len(table) > 1
-            else "Best on both",
+            else "Best on both counts",
             *(say.number(row[f"weight_{x}"]) for x in options.x),
             say.coefficient(say.ends(row, "validity")),
             say.ranged(say.ends(row, "impact_ratio"), 2),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from selbias.results.document import Block, Grid, Number, Text
+from selbias.results.document import Block, Grid, Text
 from selbias.validation.impact_tests import FOUR_FIFTHS
 from selbias.validation.report import phrasing as say
 from selbias.validation.report.disclosure import Disclosure
@@ -29,7 +29,7 @@ def _bands(request: Request, x: Any) -> Iterator[Block]:
     table, seen = request.ends(result), result.uncorrected
     outcome = f"Mean of {request.name(options.y)}"
     if options.success is None:
-        places = min(say.decimals(*ends) for ends in table.to_numpy()[:, 1:])
+        places = say.common_decimals(table.to_numpy())
         cells = [
             (say.ranged(table.loc[b], places), say.number(seen[b], places)) for b in seen.index
         ]
@@ -56,21 +56,22 @@ def _cut_scores(request: Request, x: Any) -> Iterator[Block]:
         "Succeed, of those who pass": "success_rate",
         "Rejected, of those who would succeed": "successes_rejected",
     }
-    cells = {
-        heading: [say.shares(say.ends(row, name)) for _, row in table.iterrows()]
-        for heading, name in columns.items()
-    }
-    left_out = []
+    header, left_out = ["Cut score", *columns], []
+    rows = [
+        [f"{cut:g}", *(say.shares(say.ends(row, name)) for name in columns.values())]
+        for cut, row in table.iterrows()
+    ]
     for group in options.group:
         what = f"Impact of cut scores by {request.name(group)}"
         if ratios := request.attempt(what, _impact_of_cuts, x, group, given):
-            cells[f"Lowest impact ratio by {request.name(group)}"] = ratios
+            header += [f"Lowest impact ratio by {request.name(group)}", "Group"]
+            rows = [[*row, *cells] for row, cells in zip(rows, ratios, strict=True)]
             left_out.append(Disclosure.of(request, group).not_compared)
     yield Grid(
         f"Cut scores on {request.name(x)}, with success at {options.success:g} or more on "
         f"{request.name(options.y)}",
-        ["Cut score", *cells],
-        [(f"{cut:g}", *row) for cut, *row in zip(table.index, *cells.values(), strict=True)],
+        header,
+        rows,
         say.sentences(
             f"Each row supposes that everyone who reached the cut was hired. Brackets hold "
             f"{request.interval}s.",
@@ -87,7 +88,7 @@ def _impact_of_cuts(request: Request, x: Any, group: Any, given: dict[str, Any])
     name = Disclosure.of(request, group).name
     for _, row in table.iterrows():
         figure = say.ranged(say.ends(row, "impact_ratio"), 2, beside=FOUR_FIFTHS)
-        yield figure and Number(f"{figure}\n{name(row['impact_group'])}", *figure.values)
+        yield figure, figure and name(row["impact_group"])
 
 
 def _utility(request: Request, ratio: float) -> Iterator[Block]:

@@ -153,7 +153,9 @@ def _step_down(request: Request, group: Any) -> Iterator[Block]:
             rows,
             "Each group is set against the reference, without correction. Slopes and intercepts "
             "count only if the first test is significant at 0.05. The robust p allows unequal "
-            "error variances.",
+            "error variances."
+            + " Each rater has a random intercept."
+            * (request.setup.options.rater is not None),
         )
 
 
@@ -189,11 +191,13 @@ def _lines(request: Request, group: Any) -> Iterator[Block]:
         lines, validity, gaps = map(
             request.ends, (result, result.validity, result.validity_difference)
         )
+        terms = ("slope", "intercept")
+        places = {term: say.common_decimals(lines.xs(term, level=1).to_numpy()) for term in terms}
         for label in disclosure.among(validity.index):
             cells = ["reference", "", ""]
             if label in gaps.index:
                 cells = [say.coefficient(gaps.loc[label])]
-                cells += [say.ranged(lines.loc[label, term]) for term in ("slope", "intercept")]
+                cells += [say.ranged(lines.loc[label, term], places[term]) for term in terms]
             names = request.name(x), disclosure.name(label)
             rows.append((*names, say.coefficient(validity.loc[label]), *cells))
     differences = [f"Difference in {term}" for term in ("r", "slope", "intercept")]
@@ -243,7 +247,7 @@ def _means(request: Request, group: Any) -> Iterator[Block]:
     d, moments, rows = request.ends(result), request.ends(result.moments), []
     for name in (*request.options.x, request.options.y):
         means: pd.DataFrame = moments.xs(("mean", name), level=(1, 2))
-        places = int(np.median([say.decimals(*ends) for ends in means.to_numpy()[:, 1:]]))
+        places = say.common_decimals(means.to_numpy())
         for label in disclosure.shown:
             cells = ["", "", "too few selected"]
             if label in means.index:

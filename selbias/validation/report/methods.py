@@ -3,7 +3,6 @@
 import platform
 from collections.abc import Iterator
 from importlib.metadata import version
-from typing import Any
 
 from selbias.results.document import Block, Bullets, Picture, Text
 from selbias.results.document_chart import Chart
@@ -35,7 +34,7 @@ _MODELS = {
 _SEEN = {
     True: "Those who selected saw the values of {} that the data lack.",
     False: "Those who selected did not see the values of {} that the data lack.",
-    None: "Whether those who selected saw the missing values of {} is unknown; the intervals "
+    None: "Those who selected may or may not have seen the missing values of {}; the intervals "
     "allow for both.",
 }
 _WEIGHTINGS: dict[str | None, str | None] = {
@@ -120,20 +119,26 @@ def main_assumption(request: Request) -> str:
         if method.checked
         else "The analyst asserted this, and the data cannot prove it."
     )
-    return f"{among}, reaching the validation sample was unrelated to {rest}. {backing}"
+    outside = "published figures" if request.table.margins else "reference data"
+    return say.sentences(
+        f"{among}, reaching the validation sample was unrelated to {rest}. {backing}",
+        (request.table.margins or request.table.shared)
+        and f"The {outside} are also taken to describe this job's applicants; a more varied "
+        "population would overstate the correction.",
+    )
 
 
 def _gaps_in_controls(request: Request) -> Iterator[tuple[str, str]]:
     table, seen = request.table, request.setup.options.seen
-    readings: dict[bool | None, dict[Any, None]] = {}
-    for level, names in enumerate(request.controls * table.nested):
-        for name in names:
-            if table.column(name, level).missing.any():
-                given = seen.get(name) if isinstance(seen, dict) else seen
-                readings.setdefault(given, {})[name] = None
-    said = [_SEEN[given].format(request.names(names)) for given, names in readings.items()]
-    if said:
-        yield "Missing values are like the rest, given what is recorded.", " ".join(said)
+    gappy = {
+        name: seen.get(name) if isinstance(seen, dict) else seen
+        for level, names in enumerate(request.controls * table.nested)
+        for name in names
+        if table.column(name, level).missing.any()
+    }
+    if readings := set(gappy.values()):
+        said = _SEEN[readings.pop() if len(readings) == 1 else None].format(request.names(gappy))
+        yield "Missing values are like the rest, given what is recorded.", said
 
 
 def assumptions(request: Request) -> Iterator[Block]:

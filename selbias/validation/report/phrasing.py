@@ -1,7 +1,8 @@
 """Figures and lists as the report prints them, with no more decimals than the draws support."""
 
 import math
-from collections.abc import Iterable
+import statistics
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from selbias.results.document import Number
@@ -16,6 +17,11 @@ def decimals(lower: float, upper: float) -> int:
     return min(-math.ceil(math.log10(_NOISE * width)), 8) if 0 < width < math.inf else 2
 
 
+def common_decimals(intervals: Iterable[Sequence[float]]) -> int:
+    """Return the places for a column of estimates, each with its ends: those of the typical one."""
+    return statistics.median_low(decimals(*row[1:]) for row in intervals)
+
+
 def places_for(sd: float) -> int:
     """Return the decimals that show an observed mean to a fortieth of its SD, or finer."""
     return decimals(0, sd / 4)
@@ -27,7 +33,8 @@ def number(value: float, places: int = 2, *, beside: float | None = None) -> Any
         return ""
     if math.isinf(value):
         return "unbounded"
-    while value != beside and round(value, places) == beside and places < 6:
+    short = beside is not None and (value < beside or value > beside == 0)
+    while short and round(value, places) == beside and places < 6:
         places += 1
     rounded = round(float(value), places)
     return Number(f"{rounded:z,.{max(places, 0)}f}", rounded)
@@ -59,7 +66,9 @@ def ranged(row: Iterable[float], places: int | None = None, *, beside: float | N
     if math.isnan(estimate):
         return ""
     places = decimals(lower, upper) if places is None else places
-    parts = [number(value, places, beside=beside) for value in (estimate, lower, upper)]
+    parts = [number(estimate, places, beside=beside)]
+    # Findings turn on which side of zero an end lies.
+    parts += [number(end, places, beside=0 if lower < upper else None) for end in (lower, upper)]
     if not all(isinstance(part, Number) for part in parts) or parts[1] == parts[2]:
         return parts[0]
     return Number("{} ({} to {})".format(*parts), *(part.values[0] for part in parts))

@@ -32,9 +32,10 @@ _MOST_VARIABLES = 20
 _ODDS_RATIOS = (0.25, 0.5, 1.0, 2.0, 4.0)
 
 
-def _gaps(checks: Diagnostics) -> Any:
+def _gaps(request: Request) -> Any:
     """Return each variable's largest gap in means, since a rare level may be one person."""
-    table = checks.balance[["smd_before", "smd_after"]].astype(float).abs()
+    table = request.first.diagnostics.balance[["smd_before", "smd_after"]].astype(float).abs()
+    table = table[table.index.isin([*map(str, request.table.frame.columns)], level="variable")]
     return table.groupby("variable").max().nlargest(_MOST_VARIABLES, "smd_before").round(2)
 
 
@@ -48,8 +49,11 @@ def verdict(request: Request) -> Text:
     concerns = [concern for checks in everyone for concern in checks.concerns]
     found = {one.check: _CONCERNS.get(one.check, _OTHER_CONCERN) for one in concerns}
     if request.cut_off:
+        share = everyone[0].unsupported_share if request.table.margins is None else None
+        some = f"About {share:.0%} of" if share and share >= 0.01 else "Some"
         found["overlap"] = (
-            "Some applicants had no real chance of selection: a model speaks for them."
+            f"{some} applicants had no real chance of selection. A model speaks for them, and no "
+            "data can check it."
         )
     if any(concern.serious for concern in concerns):
         which = f"{main_reading(request).lower() or 'corrected'} figures"
@@ -58,7 +62,7 @@ def verdict(request: Request) -> Text:
         return Text(
             say.sentences("Read the corrected figures with care.", *found.values()), "caution"
         )
-    gaps = _gaps(everyone[0])["smd_after"]
+    gaps = _gaps(request)["smd_after"]
     if _weighted(everyone[0]) and len(left := gaps.index[gaps >= LARGE_SMD]):
         alone = everyone[0].estimator == "weights"
         return Text(
@@ -102,7 +106,7 @@ def checks(request: Request) -> Iterator[Block]:
                     say.number(before),
                     say.number(after) if _weighted(found) else "",
                 )
-                for name, before, after in _gaps(found).itertuples()
+                for name, before, after in _gaps(request).itertuples()
             ],
             "Gaps in means, in applicants' SDs; for a category, the largest of any level. "
             + f"After weighting, {LARGE_SMD} or more is large." * _weighted(found),
@@ -240,7 +244,8 @@ def sensitivity(request: Request) -> Iterator[Block]:
         say.sentences(
             any("too few" in row for row in rows)
             and "“Too few” marks a strength at which few of the selected resemble the rest.",
-            *_benchmarks(request),
+            (scales := [*_benchmarks(request)])
+            and f"For scale, the odds change by a factor of {say.joined(scales)}.",
         ),
     )
 
@@ -250,8 +255,6 @@ def _benchmarks(request: Request) -> Iterator[str]:
     controls = {str(name): name for stage in request.controls for name in stage}
     for one in _sensitivities(request, request.options.x[0]):
         if len(known := one.benchmarks[one.benchmarks.index.isin(controls)]):
-            where = f"at “{request.name(one.stage)}”, " * (request.table.last > 1)
-            yield (
-                f"For scale, {where}one SD of {request.name(controls[known.idxmax()])} changes "
-                f"the odds by a factor of {known.max():,.1f}."
-            )
+            where = f" at “{request.name(one.stage)}”" * (request.table.last > 1)
+            name = request.name(controls[known.idxmax()])
+            yield f"{known.max():,.1f} for each SD of {name}{where}"

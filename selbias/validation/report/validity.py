@@ -118,7 +118,9 @@ def _describe(request: Request) -> Iterator[Block]:
         ["Measure", "Sample mean", "Sample SD", "Applicant mean", "Applicant SD", "SD ratio"],
         rows,
         "The SD ratio is the validation sample's SD over the applicants'. Below 1, selection "
-        "narrowed the range, which tends to lower the observed correlation.",
+        "narrowed the range, which tends to lower the observed correlation."
+        + " The criterion's figures are freed of the raters' leniency."
+        * (request.setup.options.rater is not None),
     )
 
 
@@ -188,17 +190,24 @@ def _reliability(request: Request) -> Iterator[Block]:
         f"The reliability of {request.name(options.y)} was {basis}. Among {request.everyone} it is "
         f"{say.coefficient(found)}, if errors of measurement are as large for the rejected as for "
         "the selected."
+        + " Leniency is already removed, so this reliability must not count it as error."
+        * (request.setup.options.rater is not None and not isinstance(given, Result))
     )
 
 
 def side_by_side(request: Request) -> Bullets:
+    """Say what each correction assumes, or that it could not be made."""
     main = main_reading(request) if len(request.readings) > 1 else None
+    lacking = "It could not be made from these data."
+    if request.table.margins is not None:
+        lacking = "It could not be made, since published figures do not show the scores' shape."
+    said = {name: ASSUMES[name] if name in request.readings else lacking for name in ASSUMES}
     return Bullets(
         [
             (
                 f"The {name.lower()} correction.",
-                ASSUMES[name] + " The rest of this report builds on it." * (name == main),
+                text + " The rest of this report builds on it." * (name == main),
             )
-            for name in request.readings
+            for name, text in said.items()
         ]
     )
