@@ -87,10 +87,18 @@ def _joined_designs(designs: Sequence[Design]) -> dict[str, Any]:
     blocks = [
         np.empty((len(d.weights), 0)) if d.replicates is None else d.replicates for d in designs
     ]
+    strata, sampled = join_codes(designs, "strata"), {}
+    if strata is not None:
+        counts = [
+            np.zeros(len(d.weights), int) if d.sampled is None else d.sampled for d in designs
+        ]
+        codes, first = np.unique(strata, return_index=True)
+        sampled = dict(zip(codes.tolist(), np.concatenate(counts)[first].tolist(), strict=True))
     return {
         "design_weights": np.concatenate([design.weights for design in designs]),
         "cluster": join_codes(designs, "cluster"),
-        "strata": join_codes(designs, "strata"),
+        "strata": strata,
+        "sampled": sampled,
         "exact": np.repeat([design.exact for design in designs], sizes),
         "people": np.concatenate([d.weights * d.people / len(d.weights) for d in designs]),
         "replicates": block_diag(*blocks) if any(replicated) else None,

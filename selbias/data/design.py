@@ -14,7 +14,7 @@ from pandas.api.types import is_hashable
 from selbias.data.frames import read_categories, read_numbers, rows_error, series_of
 from selbias.errors import DataError, listing
 
-FEWEST_CLUSTERS = 5
+FEWEST_CLUSTERS, _ENOUGH_CLUSTERS = 5, 15
 _SCALES: dict[str, Callable[[int], float]] = {
     "jk1": lambda count: (count - 1) / count,
     "jk2": lambda count: 1,
@@ -34,6 +34,8 @@ class Design:
         Design weights with a mean of 1.
     cluster, strata : numpy.ndarray or None
         Codes from 0. No cluster spans two strata.
+    sampled : numpy.ndarray or None
+        How many units were drawn in each row's stratum, those of no weight included.
     replicates : numpy.ndarray or None
         By row and replicate, ``sqrt(scale) * (replicate weight / design weight - 1)``.
     exact : bool
@@ -46,6 +48,7 @@ class Design:
     weights: np.ndarray
     cluster: np.ndarray | None = None
     strata: np.ndarray | None = None
+    sampled: np.ndarray | None = None
     replicates: np.ndarray | None = None
     exact: bool = False
     people: float = 0.0
@@ -88,29 +91,33 @@ class Sampling:
         weights, notes = np.ones(len(frame)), []
         if self.weights is not None:
             weights = read_weights(series_of(frame, self.weights, role))
-            if unused := int(np.sum(weights == 0)):
-                frame, weights = frame[weights > 0], weights[weights > 0]
-                notes.append(
-                    f"{unused:,} row(s) of the {role} have a design weight of 0 in "
-                    f"{self.weights!r}. They stand for nobody, and were left out."
-                )
+        kept = weights > 0
         strata, cluster = (
-            None if name is None else _codes(series_of(frame, name, role), kind)
+            None if name is None else _codes(series_of(frame, name, role), kind, kept)
             for name, kind in ((self.strata, "stratum"), (self.cluster, "cluster"))
         )
-        if strata is not None:
-            if cluster is not None:
-                cluster = np.unique(strata * (cluster.max() + 1) + cluster, return_inverse=True)[1]
-            strata, lonely = _collapse_lonely(strata, cluster)
-            if lonely:
-                notes.append(
-                    f"{lonely:,} of the strata in {self.strata!r} hold one sampling unit, which "
-                    "gives no variance. They were collapsed, which errs towards wider intervals."
-                )
+        if strata is not None and cluster is not None:
+            cluster = np.where(cluster < 0, -1, strata * (cluster.max() + 1) + cluster)
+        sampled = None if strata is None else _units_by_stratum(strata, cluster)
+        if sampled is not None and (lonely := int(np.sum(sampled == 1))):
+            notes.append(
+                f"{lonely:,} of the strata in {self.strata!r} hold one sampling unit, which gives "
+                "no variance. Each was measured from the overall mean, which errs towards wider "
+                "intervals."
+            )
+        if cluster is not None and self.weights is not None:
+            notes += _few_clusters(np.unique(cluster, return_inverse=True)[1], weights, role)
+        if unused := int(np.sum(~kept)):
+            frame, weights = frame[kept], weights[kept]
+            notes.append(
+                f"{unused:,} row(s) of the {role} have a design weight of 0 in "
+                f"{self.weights!r}. They stand for nobody, and were left out."
+            )
         return frame, Design(
             weights=weights / weights.mean(),
-            cluster=cluster,
-            strata=strata,
+            cluster=None if cluster is None else np.unique(cluster[kept], return_inverse=True)[1],
+            strata=None if strata is None else strata[kept],
+            sampled=None if strata is None or sampled is None else sampled[strata[kept]],
             replicates=self._replicates(frame, weights, role),
             notes=tuple(notes),
         )
@@ -170,27 +177,32 @@ def join_codes(designs: Sequence[Design], name: str) -> np.ndarray | None:
     return np.concatenate(parts)
 
 
-def _codes(series: pd.Series, kind: str) -> np.ndarray:
+def _codes(series: pd.Series, kind: str, needed: np.ndarray) -> np.ndarray:
     codes = read_categories(series).values.astype(np.intp)
-    if (codes < 0).any():
+    if (blank := (codes < 0) & needed).any():
         raise rows_error(
             f"The {kind} column {series.name!r} is empty in {{rows}}. "
             f"Give each such row a {kind}, of its own if need be.",
             series,
-            codes < 0,
+            blank,
         )
     return codes
 
 
-def _collapse_lonely(strata: np.ndarray, cluster: np.ndarray | None) -> tuple[np.ndarray, int]:
-    """Pool the strata of one unit (Wolter, *Introduction to Variance Estimation*, 2.5)."""
-    first = slice(None) if cluster is None else np.unique(cluster, return_index=True)[1]
-    units = np.bincount(strata[first])
-    if not (lonely := int(np.sum(units == 1))):
-        return strata, 0
-    pooled = np.argsort(units, kind="stable")[: max(lonely, 2)]
-    merged = np.where(np.isin(strata, pooled), pooled[0], strata)
-    return np.unique(merged, return_inverse=True)[1], lonely
+def _few_clusters(cluster: np.ndarray, weights: np.ndarray, role: str) -> list[str]:
+    totals = np.bincount(cluster, weights)
+    worth, count = totals.sum() ** 2 / (totals @ totals), np.count_nonzero(totals)
+    return [
+        f"The {count:,} clusters of the {role} differ so much in weight that they are worth "
+        f"{worth:.0f} equal ones. Intervals then tend to be too narrow."
+    ] * bool(worth < min(_ENOUGH_CLUSTERS, 0.75 * count))
+
+
+def _units_by_stratum(strata: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+    if cluster is not None:
+        ids, first = np.unique(cluster, return_index=True)
+        return np.bincount(strata[first[ids >= 0]], minlength=strata.max() + 1)
+    return np.bincount(strata[strata >= 0])
 
 
 def _scales(deviations: np.ndarray, given: Any, prefix: str) -> np.ndarray:

@@ -112,14 +112,18 @@ def may_be_labels(values: np.ndarray, selected: np.ndarray) -> bool:
     if len(np.unique(some)) == len(some) and (some % 1).any():
         return False
     distinct, counts = np.unique(values, return_counts=True)
-    if not 2 < len(distinct) <= _MOSTLY * len(values):
+    whole = (distinct % 1 == 0).all()
+    if not 2 < len(distinct) <= (_MOSTLY if whole else 0.1) * len(values):
         return False
-    likely = (distinct % 1 == 0).all() and len(distinct) <= len(values) / 3
+    likely = whole and len(distinct) <= len(values) / 3
     end = max(len(distinct) // 10, 1)
     thinnest = min(counts[:end].mean(), counts[-end:].mean())
     if likely and len(distinct) <= _MOST_EVEN_LEVELS and thinnest > counts.mean() / 2:
         return True
     rates = np.bincount(np.searchsorted(distinct, values), selected) / counts
+    # Copies of a row share their fate, which says nothing of what their value is.
+    if np.mean(rates[counts > 1] % 1 > 0) < 0.1:
+        return False
     steady = max(_steadiness(rates, counts), _steadiness(rates[::-1], counts[::-1]))
     # A few levels cost little, so they need less evidence.
     return steady < ((0.2 if len(distinct) <= 30 else 0.02) if likely else _CHANCE)

@@ -75,6 +75,8 @@ class Table:
         Whether this is a pool, whose selected rows are part of its population.
     cluster, strata : numpy.ndarray or None
         Codes over all rows. No cluster spans two strata, and neither spans two tables.
+    sampled : mapping
+        By stratum, how many units were drawn, though some may have left the table since.
     exact : numpy.ndarray
         The rows that stand for the cells of a census, and carry no sampling noise.
     people : numpy.ndarray
@@ -108,6 +110,7 @@ class Table:
     people: np.ndarray
     replicates: np.ndarray | None
     replicated: np.ndarray
+    sampled: Mapping[int, int] = field(default_factory=dict)
     roles: Mapping[Any, str] = field(default_factory=dict)
     shared: frozenset[Any] = frozenset()
     unshared: frozenset[Any] = frozenset()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from selbias.data.table import Table
 from selbias.errors import DataError
 from selbias.inference.noise import Noise
 
@@ -55,40 +56,71 @@ def sampling_units(
     members = _membership(codes)
     sums, places = members @ influence, np.full(len(first), len(ranks))
     np.minimum.at(places, codes, ranks)
-    held = (members @ shares).toarray()
+    held = members @ shares
     # In a pool all rows are one table; otherwise the sample and the reference are two.
     source = table.selected[first] & (not table.nested)
-    strata = source if table.strata is None else table.strata[first]
-    strata = np.unique(strata, return_inverse=True)[1]
+    drawn = ~table.replicated[first] & ~table.exact[first]
     blocks, single = [], np.ones(len(first), dtype=bool)
-    for side in np.unique(source):
-        own = (source == side) & ~table.replicated[first] & ~table.exact[first]
+    for own in (drawn & source, drawn & ~source):
         if not own.any():
             continue
-        layers = np.unique(strata[own], return_inverse=True)[1]
-        if layers.max():
-            count = np.bincount(layers)[layers, None]
-            centred = sums[own] - (_membership(layers) @ sums[own])[layers] / count
-            # A stratum of one unit is measured from the overall mean, which errs on the safe side.
-            sums[own] = np.where(
-                count > 1, centred * np.sqrt(count / (count - 1).clip(1)), sums[own]
-            )
-        elif sizes[own].max() > 1:
-            # A cluster pulls the estimate towards itself, and hides that share of its error (CR2).
-            share = held[own] / held[own].sum(axis=0).clip(1e-300)
-            sums[own] /= np.sqrt(1 - np.minimum(share[:, group], 0.75))
+        strata = np.zeros(own.sum(), int) if table.strata is None else table.strata[first[own]]
+        labels, strata, found = np.unique(strata, return_inverse=True, return_counts=True)
+        sampled = np.maximum(found, [table.sampled.get(label, 0) for label in labels.tolist()])
+        if len(labels) > 1:
+            sums[own] = _within_strata(sums[own], strata, sampled)
         if sizes[own].max() > 1:
-            present = _membership(layers) @ (held[own] > 0).astype(float)
-            _refuse_lone_cluster(present.sum(axis=0), sizes[own] @ (held[own] > 0))
-            freedom = present.sum(axis=0) - (present > 0).sum(axis=0)
-            freedom = np.where(present.any(axis=0), freedom.clip(1), own.sum() - 1)
+            weight = held[own].toarray()
+            if len(labels) == 1:
+                sums[own] *= _small_sample_factor(weight, table)[:, group]
+            freedom = _freedom(weight > 0, sizes[own], strata, sampled)
             blocks.append((np.r_[own, np.zeros(len(replicated), bool)], freedom))
             single &= ~own
     extra = np.arange(len(sums) + len(replicated)) >= len(sums)
-    if len(replicated):
-        blocks.append((extra, np.full(held.shape[1], max(len(replicated) - 1, 1))))
+    if table.replicates is not None:
+        blocks.append((extra, np.full(shares.shape[1], _rank(table.replicates))))
     places = np.r_[np.argsort(np.argsort(places)), np.flatnonzero(extra)]
     return Units(np.r_[sums, replicated], places, np.flatnonzero(single), blocks)
+
+
+def _within_strata(sums: np.ndarray, strata: np.ndarray, sampled: np.ndarray) -> np.ndarray:
+    """Return terms whose squares sum to m / (m - 1) * sum((z - mean z)²) in each stratum.
+
+    Of a stratum's m units, those that are not among `sums` have z = 0. A lone unit is given such
+    a partner, which measures it from the overall mean (R's ``survey.lonely.psu = "adjust"``).
+    """
+    found, sampled = np.bincount(strata)[:, None], np.maximum(sampled, 2)[:, None]
+    centre = (1 - np.sqrt(1 - found / sampled)) * (_membership(strata) @ sums) / found
+    return (sums - centre[strata]) * np.sqrt(sampled / (sampled - 1))[strata]
+
+
+def _small_sample_factor(weight: np.ndarray, table: Table) -> np.ndarray:
+    """Undo the pull of each cluster on the estimate, which hides that share of its error (CR2).
+
+    A survey that is analysed by its design weights alone gets the m / (m - 1) that its published
+    standard errors have, which takes the clusters to be of one size.
+    """
+    share = weight / weight.sum(axis=0).clip(1e-300)
+    if table.margins is None and table.selected.all() and "design weight" in table.roles.values():
+        share = np.full_like(share, 1 / len(share))
+    return 1 / np.sqrt(1 - np.minimum(share, 0.75))
+
+
+def _freedom(
+    present: np.ndarray, sizes: np.ndarray, strata: np.ndarray, sampled: np.ndarray
+) -> np.ndarray:
+    """Return, for each group, the clusters less the strata among those that it reaches."""
+    clusters = present.sum(axis=0)
+    _refuse_lone_cluster(clusters, sizes @ present)
+    reached = _membership(strata) @ present.astype(float) > 0
+    freedom = np.minimum(np.maximum(sampled - 1, 1) @ reached, clusters - 1)
+    return np.where(clusters > 0, freedom.clip(1), len(present) - 1)
+
+
+def _rank(replicates: np.ndarray) -> int:
+    """Return how many independent contrasts the replicates hold: their degrees of freedom."""
+    rows = replicates[:: len(replicates) // 20_000 + 1]
+    return max(int(np.linalg.matrix_rank(rows.T @ rows, hermitian=True, rtol=1e-6)), 1)
 
 
 def _membership(codes: np.ndarray) -> sparse.csc_array:

@@ -130,7 +130,7 @@ def _imbalance(weights: np.ndarray, problem: Problem) -> np.ndarray:
 
 
 def _is_unrelated(chance: np.ndarray, problem: Problem) -> bool:
-    """Tell whether selection's slope on the chance, which should be 1, may be 0 and is under 0.3."""
+    """Tell whether selection's slope on the chance, ideally 1, may be 0 and is under 0.3."""
     mass = problem.design_weights
     centred = chance - np.average(chance, weights=mass)
     pull = mass * centred * (problem.selected - np.average(problem.selected, weights=mass))

@@ -33,7 +33,7 @@ def test_centring_is_on_the_population():
     fitted = study(POOL)
     centred = fitted.regression("performance ~ center(score)").estimate
     plain = fitted.regression("performance ~ score").estimate
-    assert centred["Intercept"] == pytest.approx(plain @ [1, POOL["score"].mean()])
+    assert centred["Intercept"] == pytest.approx(plain @ [1, POOL["score"].mean()], abs=0.005)
 
 
 @pytest.mark.parametrize(

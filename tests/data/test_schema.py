@@ -65,6 +65,11 @@ def test_a_whole_score_is_one_trend():
     assert [column.name for column in table(pool).controls(["score"], 0)[0]] == ["score"]
 
 
+def test_copies_of_rows_make_no_labels_of_a_measurement():
+    copies = pd.concat([POOL.assign(pay=(1e5 * POOL["interview"]).round())] * 12)
+    assert not any(column.derived for column in table(copies).controls(["score", "pay"], 0)[0])
+
+
 @pytest.mark.parametrize("kind", [float, "Int64", "category", "str", object, "double[pyarrow]"])
 def test_codes_are_refused_until_declared_whatever_the_type(kind):
     coded = RATING.mask(CODED & HIRED, 98 + ROW // 20 % 2).astype(kind)
@@ -129,7 +134,7 @@ def test_a_label_for_no_answer_is_a_gap(label):
     pool = POOL.assign(performance=RATING.mask(CODED & HIRED, 6))
     pool = labelled(pool, {"performance": "ordinal"}, performance=WORDS | {6: label})
     np.testing.assert_array_equal(table(pool).numbers("performance", 1), RATING.mask(CODED)[HIRED])
-    with pytest.raises(sb.DataError, match="missing for selected.*label for a missing value"):
+    with pytest.raises(sb.DataError, match=r"missing for selected.*label for a missing value"):
         mean(pool)
 
 
@@ -205,7 +210,7 @@ def test_slips_that_the_data_show():
     with pytest.raises(sb.DataError, match="may be reversed"):
         mean(POOL.assign(hired=~HIRED))
     with pytest.raises(sb.DataError, match="wrong rows"):
-        mean(POOL.assign(p=POOL["chance"].to_numpy()[::-1]), controls=None, propensity="p")
+        mean(POOL.assign(p=np.roll(POOL["chance"], 1)), controls=None, propensity="p")
 
 
 SAMPLE, REFERENCE = POOL[HIRED].drop(columns="hired"), full_pool(800, seed=1)[CONTROLS]
