@@ -109,6 +109,7 @@ class Classifier:
         )
 
     def _held_out_score(self, problem: Problem) -> np.ndarray:
+        from sklearn import config_context
         from sklearn.base import clone
         from sklearn.utils import _safe_indexing
 
@@ -127,7 +128,9 @@ class Classifier:
             weights = {weight_name: problem.design_weights[train]} if weight_name else {}
             try:
                 flags = problem.selected[train].astype(int)
-                model.fit(_safe_indexing(features, train), flags, **weights)
+                # The weights go by their step's name, which routing would refuse.
+                with config_context(enable_metadata_routing=False):
+                    model.fit(_safe_indexing(features, train), flags, **weights)
                 score[test] = _score(model, _safe_indexing(features, test), flags.mean())
             except ValueError as error:
                 raise DataError(f"{self.name} could not be fitted.", f"It said: {error}") from error

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn import config_context
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
@@ -88,7 +89,8 @@ def test_a_reference_sample_with_design_weights():
     sample = frame.loc[frame.hired, [*CONTROLS, "y"]]
     boosted = make_pipeline(StandardScaler(), HistGradientBoostingClassifier(max_iter=10))
     weighed = sb.Study(sample, controls=CONTROLS, weighting=boosted, estimator="weights", **options)
-    assert abs(weighed.mean("y").estimate) < 0.1
+    with config_context(enable_metadata_routing=True):
+        assert abs(weighed.mean("y").estimate) < 0.1
     with pytest.raises(sb.DataError, match="sample_weight"):
         sb.Study(sample, controls=CONTROLS, weighting=KNeighborsClassifier(), **options).mean("y")
 
