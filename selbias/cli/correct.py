@@ -55,6 +55,10 @@ def _check_question(args: Namespace) -> None:
             args.quantiles and (args.x or args.formula or args.prior),
             "--quantiles takes --y alone, without --x, --formula or --prior.",
         ),
+        (
+            given(args, "small_areas") and (args.x or args.formula or args.quantiles),
+            "--small-areas applies to means: --y and --by alone.",
+        ),
         (args.prior and len(args.x or ()) > 1, "--prior applies to one --x, not to a matrix."),
         (
             args.raters and not isinstance(args.reliability, list),
@@ -125,4 +129,4 @@ def _estimate(study: Study, args: Namespace, prior: dict[str, Any]) -> Result:
         return study.correlation(args.x[0], args.y, **options, **prior)
     if args.quantiles:
         return study.quantile(args.y, args.quantiles, **given(args, "by"))
-    return study.mean(args.y, **given(args, "by"), **prior)
+    return study.mean(args.y, **given(args, "by", "small_areas"), **prior)

@@ -76,6 +76,7 @@ QUESTION = (
     Flag("formula", _TEXT, "a regression, such as 'performance ~ score + site'"),
     Flag("family", _choice("gaussian", "binomial", "poisson"), "the regression's likelihood"),
     Flag("by", _COLUMN, "estimate within each group of this column"),
+    Flag("small_areas", _value(read.truth, "yes|no"), "whether means --by borrow from each other"),
     Flag("quantiles", _NUMBERS, "with --y alone, its quantiles, such as 0.25,0.5"),
     Flag("prior", _TEXT, "a normal prior as MEAN,SD, or TERM=MEAN,SD; or a file from --save"),
 )
