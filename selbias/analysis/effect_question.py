@@ -54,8 +54,7 @@ def effect(
             )
         return _by_least_squares(selection, plan, given)
     if reweighted:
-        alone = replace(selection.options, estimator="weights", outcome_model=None)
-        selection = replace(selection, options=alone)
+        selection = _by_weights(selection)
     analysis = EffectAnalysis(
         selection=selection,
         options=options,
@@ -80,6 +79,9 @@ def effect(
         return restated(result, {"notes": tuple(dict.fromkeys([note, *earlier, *result.notes]))})
     if regions and not options.extrapolates:
         raise no_overlap(treatment, analysis.assignments, can_trim=can_trim)
+    for one in analysis.assignments:
+        if one.regions:
+            one.require_a_line()
     return analysis.result()
 
 
@@ -111,6 +113,8 @@ def _selection(setup: Setup, plan: Plan, by: Any) -> Analysis:
     others = [name for name in plan.adjust if name not in (*left, by)]
     x = [plan.treatment, *others] if gappy else []
     analysis = replace(planned.analysis(x, [plan.outcome], by), x=[])
+    if not analysis.fitted.stages[0].problem.target.any():
+        analysis = _by_weights(analysis)
     if left:
         notes.append(
             f"Gaps in {listing(left)} were kept as a category of their own. If the treatment "
@@ -124,6 +128,11 @@ def _selection(setup: Setup, plan: Plan, by: Any) -> Analysis:
     return replace(analysis, identification=found, held=[plan.treatment, *complete])
 
 
+def _by_weights(selection: Analysis) -> Analysis:
+    alone = replace(selection.options, estimator="weights", outcome_model=None)
+    return replace(selection, options=alone)
+
+
 def _supposing(selection: Analysis, plan: Plan, *, reweighted: bool) -> Analysis:
     """Settle the stage that a sensitivity analysis varies, and leave it to the arms if they can."""
     table, tilt = selection.table, selection.options.tilt
@@ -133,7 +142,12 @@ def _supposing(selection: Analysis, plan: Plan, *, reweighted: bool) -> Analysis
         raise DataError(f"The sensitivity of an effect is to its own outcome, {plan.outcome!r}.")
     tilt.outcome = plan.outcome
     if tilt.stage is None:
-        lost = [k for k in range(selection.levels[plan.outcome]) if (table.passed == k).any()]
+        stages = selection.fitted.stages[: selection.levels[plan.outcome]]
+        lost = [
+            k
+            for k, stage in enumerate(stages)
+            if not stage.problem.selected.all() or np.ptp(stage.weights.ratio) > 0
+        ]
         tilt.stage = table.stages[lost[-1]] if lost else plan.treatment
     if reweighted and tilt.stage != plan.treatment:
         return selection

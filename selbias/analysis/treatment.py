@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import null_space
 
 from selbias.analysis.fitting import weigh
 from selbias.data.labels import spelling, truth
@@ -16,7 +17,7 @@ from selbias.inference.chain import Chain, Stage
 from selbias.inference.moments import Groups
 from selbias.overlap.extrapolation import uncarried
 from selbias.overlap.search import Overlap
-from selbias.results.concerns import Concern
+from selbias.results.concerns import NOTABLE_EXTRAPOLATION, Concern
 from selbias.results.diagnostics import Diagnostics, diagnose
 from selbias.results.evidence import Evidence
 from selbias.weighting.base import Problem, Weighting
@@ -80,6 +81,12 @@ class Treatment:
                     f"Only {rows.sum()} of the selected rows are {arm} by {self.name!r}; each arm "
                     f"needs at least {FEWEST_SELECTED}."
                 )
+            cluster = chain.first.cluster
+            if cluster is not None and np.ptp(cluster[chain.rows[-1]][rows]) == 0:
+                raise DataError(
+                    f"All the {arm} rows lie in one cluster, so the effect of {self.name!r} cannot "
+                    "be told from whatever else sets that cluster apart."
+                )
             counts = np.bincount(codes[rows], minlength=groups.count)
             if len(small := np.flatnonzero(counts < FEWEST_IN_A_GROUP)):
                 raise DataError(
@@ -104,6 +111,22 @@ class Assignment:
             region.removesuffix("selected rows.") + f"{self.arm} rows."
             for region in self.overlap.regions
         ]
+
+    def require_a_line(self) -> None:
+        """Refuse to extrapolate along a direction in which the arm does not vary at all."""
+        problem = self.stage.problem
+        columns = [column for column in problem.controls if not column.derived]
+        features = problem.basis.design(columns, straight=True).expand(slice(None))
+        own = features[:, problem.selected]
+        unseen = null_space(own @ own.T, rcond=1e-10)
+        beyond = problem.target @ (np.abs(unseen.T @ features) > 1e-4).any(axis=0)
+        if beyond > NOTABLE_EXTRAPOLATION:
+            raise OverlapError(
+                f"The confounders rule out being {self.arm} for {beyond:.0%} of the population, "
+                "and no line leads to them from those who were. Remove those people, or a column "
+                f"that only repeats {problem.name!r}.",
+                " ".join(self.regions),
+            )
 
     def diagnostics(self, shares: np.ndarray, influence: np.ndarray, estimator: str) -> Diagnostics:
         """Compare the arm with all who reached the treatment, who have these `shares`."""

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from selbias.data.controls import prepare_controls
 from selbias.data.frames import Column
@@ -104,6 +105,18 @@ class PotentialMeans(Moments):
         means = np.hstack([arm.moments.mean for arm in self.arms])
         first = np.column_stack([np.ones(len(means)), (means - self._centre) / self._scale])
         return first[:, :, None] * first[:, None]
+
+    def _row_shares(self) -> sparse.csr_array:
+        """Where whole clusters were treated, the arm with fewer sets the degrees of freedom."""
+        shares, cluster = super()._row_shares(), self.chain.first.cluster
+        if cluster is None:
+            return shares
+        start = self.chain.rows[-1 if self.arms[0].reweighted else 0]
+        rows = (start[arm.population.chain.rows[-1]] for arm in self.arms)
+        counted = np.ones(len(cluster))
+        counted[self.chain.rows[-1]] = 0
+        counted[min(rows, key=lambda own: len(np.unique(cluster[own])))] = 1
+        return sparse.diags_array(counted) @ shares
 
     def _influence(self, products: Products) -> tuple[np.ndarray, list[Loadings]]:
         # By group and arm, the weight of each mean in each product.

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from scipy.stats import ttest_ind
 
 import selbias as sb
 from benchmarks import effects as worlds
@@ -319,3 +320,27 @@ def test_raters_who_each_saw_one_arm_do_not_absorb_the_effect():
     result = effect(data, rater="boss")
     assert result.estimate == pytest.approx(1, abs=0.15)
     assert result.draws.std() == pytest.approx(0.17, abs=0.04)
+
+
+def test_no_line_leads_to_a_category_that_one_arm_lacks():
+    with pytest.raises(sb.OverlapError, match="only repeats 't'"):
+        effect(pool().assign(u=lambda d: d.t), {"adjust": [*ABC, "u"]}, estimator="linear")
+
+
+def test_treated_clusters_count_as_clusters():
+    rng, team = np.random.default_rng(9), np.arange(1200) % 24
+    data = pd.DataFrame({"team": team, "t": team < 4, "y": rng.normal(size=24)[team]})
+    data["y"] += 0.1 * rng.normal(size=1200)
+    teams = data.groupby("team").mean()
+    welch = ttest_ind(teams.y[:4], teams.y[4:], equal_var=False).confidence_interval()
+    width = np.ptp(sb.Study(data, cluster="team").effect("t", "y", adjust=[]).interval())
+    assert 0.95 < width / np.ptp(welch) < 1.35
+    with pytest.raises(sb.DataError, match="one cluster"):
+        sb.Study(data.assign(t=team == 0), cluster="team").effect("t", "y", adjust=[])
+
+
+@pytest.mark.parametrize("options", [{"estimator": "linear"}, {"outcome_model": "linear"}])
+def test_a_model_of_choice_where_nobody_was_lost(options):
+    people = worlds.everyone(np.random.default_rng(4), 4000)
+    result = sb.Study(people, **options).effect("t", "y", adjust=ABC)
+    assert result.estimate == pytest.approx(1, abs=0.1)
