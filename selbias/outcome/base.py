@@ -41,6 +41,17 @@ class Task:
         Terms whose coefficients the question asks for, and which must therefore not be shrunk.
     index : tuple of Column
         The log odds of selection, if there are any: the way in which the selected are unusual.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import selbias as sb
+    >>> selected = np.array([True, True, False, False])
+    >>> given = {"selected": selected, "design_weights": np.ones(4), "nested": True}
+    >>> problem = sb.weighting.Problem(controls=(), **given)
+    >>> task = sb.outcome.Task(problem=problem, name="rating", values=np.array([2.0, 4.0]))
+    >>> task.passed
+    array([0, 1])
     """
 
     problem: Problem
@@ -76,6 +87,22 @@ class Response:
         The posterior's spread beyond what those influences account for.
     to_mean, to_variance : numpy.ndarray or None
         The derivatives by the task's `values` and `variance`; needed before the last hurdle alone.
+
+    Examples
+    --------
+    The estimate is the mean prediction, which each row that passed pulls its own way:
+
+    >>> import numpy as np
+    >>> import selbias as sb
+    >>> selected = np.array([True, True, False, False])
+    >>> given = {"selected": selected, "design_weights": np.ones(4), "nested": True}
+    >>> problem = sb.weighting.Problem(controls=(), **given)
+    >>> task = sb.outcome.Task(problem=problem, name="rating", values=np.array([2.0, 4.0]))
+    >>> prediction = sb.outcome.Linear().predict(task)
+    >>> by_mean, by_variance = np.full((4, 1), 0.25), np.zeros((4, 1))
+    >>> response = prediction.respond(lambda rows: (by_mean[rows], by_variance[rows]))
+    >>> np.sign(response.rows).ravel()
+    array([-1.,  1.])
     """
 
     rows: np.ndarray
@@ -102,6 +129,17 @@ class Prediction:
     sampler : SamplerHealth or None
     trace : xarray.DataTree or None
     notes : tuple of str
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import selbias as sb
+    >>> selected = np.array([True, True, False, False])
+    >>> given = {"selected": selected, "design_weights": np.ones(4), "nested": True}
+    >>> problem = sb.weighting.Problem(controls=(), **given)
+    >>> task = sb.outcome.Task(problem=problem, name="rating", values=np.array([2.0, 4.0]))
+    >>> sb.outcome.Linear().predict(task).mean.round(3)
+    array([3., 3., 3., 3.])
     """
 
     mean: np.ndarray
@@ -116,9 +154,48 @@ class Prediction:
 
 @runtime_checkable
 class OutcomeModel(Protocol):
-    """A model of the outcome; `name` is how results refer to it."""
+    """A model of the outcome; `name` is how results refer to it.
+
+    Examples
+    --------
+    A model of your own, which fits a line to the controls of your choice:
+
+    >>> from dataclasses import replace
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> class WithoutSite:
+    ...     name = "without site"
+    ...     def predict(self, task):
+    ...         kept = tuple(column for column in task.controls if column.name != "site")
+    ...         return sb.outcome.Linear().predict(replace(task, controls=kept))
+    >>> options = {"controls": ["score", "interview", "site"], "outcome_model": WithoutSite()}
+    >>> sb.Study(pool, selected="hired", **options).mean("performance").method.outcome
+    'without site'
+    """
 
     @property
     def name(self) -> str: ...
 
-    def predict(self, task: Task) -> Prediction: ...
+    def predict(self, task: Task) -> Prediction:
+        """Fit the model to the rows that passed, and predict for all that reached the stage.
+
+        Parameters
+        ----------
+        task : Task
+
+        Returns
+        -------
+        Prediction
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import selbias as sb
+        >>> selected = np.array([True, True, False, False])
+        >>> given = {"selected": selected, "design_weights": np.ones(4), "nested": True}
+        >>> problem = sb.weighting.Problem(controls=(), **given)
+        >>> task = sb.outcome.Task(problem=problem, name="rating", values=np.array([2.0, 4.0]))
+        >>> sb.outcome.Linear().predict(task).mean.shape
+        (4,)
+        """
+        ...

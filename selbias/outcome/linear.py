@@ -23,6 +23,14 @@ class Linear:
     Lawley, "A note on Karl Pearson's selection formulae".
     Anderson, "Maximum likelihood estimates for a multivariate normal distribution when some
     observations are missing".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> options = {"controls": ["score", "interview"], "outcome_model": sb.outcome.Linear()}
+    >>> sb.Study(pool, selected="hired", **options).mean("performance").method.outcome
+    'linear'
     """
 
     name: ClassVar[str] = "linear"

@@ -22,6 +22,15 @@ class LogLink:
         negative binomial count, and not to its square alone, as for a gamma amount.
     straight : bool
         Whether to keep to linear terms.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> pool["sales"] = 1.05 ** pool["performance"]
+    >>> options = {"controls": ["score", "interview"], "outcome_model": sb.outcome.LogLink()}
+    >>> sb.Study(pool, selected="hired", **options).mean("sales").method.outcome
+    'log link'
     """
 
     counts: bool = False

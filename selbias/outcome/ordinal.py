@@ -27,6 +27,15 @@ class Binary:
         Whether to keep to linear terms.
     values : tuple of float, optional
         The two values; by default the lowest and the highest.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> pool["promoted"] = (pool["performance"] > 55).astype(float).where(pool["hired"])
+    >>> options = {"controls": ["score", "interview"], "outcome_model": sb.outcome.Binary()}
+    >>> sb.Study(pool, selected="hired", **options).mean("promoted").method.outcome
+    'binary'
     """
 
     straight: bool = False
@@ -57,6 +66,15 @@ class Ordinal:
     ----------
     McKelvey and Zavoina, "A statistical model for the analysis of ordinal level dependent
     variables".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> pool["rating"] = (pool["performance"] / 10 - 2).round().clip(1, 5)
+    >>> options = {"controls": ["score", "interview"], "outcome_model": sb.outcome.Ordinal()}
+    >>> sb.Study(pool, selected="hired", **options).mean("rating").method.outcome
+    'ordinal'
     """
 
     name: ClassVar[str] = "ordinal"

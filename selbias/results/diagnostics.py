@@ -57,6 +57,17 @@ class Diagnostics:
         Findings that come from the question and not from the weights, such as a prior in conflict.
     evidence : Evidence or None
         The rows behind the result. Pickling and saving keep every figure, and leave these out.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+    >>> checks = study.mean("performance").diagnostics
+    >>> checks.n_selected, checks.ess < checks.n_selected
+    (290, True)
+    >>> checks.balance["smd_before"].round(1).tolist()
+    [0.7, 0.7]
     """
 
     sampler: SamplerHealth | None = None
@@ -183,11 +194,40 @@ class Diagnostics:
         return " ".join([opening, *(concern.text for concern in self.concerns)])
 
     def summary(self) -> pd.Series:
-        """Return the main figures, in words."""
+        """Return the main figures, in words.
+
+        Returns
+        -------
+        pandas.Series
+            One line of text for each check.
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example(n=1000).data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> checks = study.mean("performance").diagnostics
+        >>> checks.summary().iloc[0]
+        '... of 290 selected'
+        """
         return pd.Series(wording.figures(self), name="value", dtype=str)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the verdict and every single figure, for JSON."""
+        """Return the verdict and every single figure, for JSON.
+
+        Returns
+        -------
+        dict
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example(n=1000).data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> checks = study.mean("performance").diagnostics
+        >>> checks.to_dict()["unsupported_share"]
+        0.0
+        """
         names = ["status", "verdict", "ess", "raw_ess", "max_weight", "pareto_k"]
         names += ["truncated_share", "extrapolation", "unsupported_share", "unsupported_regions"]
         return {name: getattr(self, name) for name in names} | {

@@ -118,6 +118,17 @@ class Result:
     -----
     Results can be added, subtracted, multiplied and divided, and ``result[term]`` picks one term.
     One study's results share their draws, so a difference allows for their correlation.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+    >>> r = study.correlation("score", "performance")
+    >>> r.uncorrected < r.estimate, r.draws.shape
+    (True, (1, 4000))
+    >>> gap = r - study.correlation("interview", "performance")
+    >>> lower, upper = gap.interval()
     """
 
     name: str
@@ -155,6 +166,20 @@ class Result:
         -------
         tuple of float or pandas.DataFrame
             ``(lower, upper)``, or a table with those columns and a row per term.
+
+        Raises
+        ------
+        DataError
+            If `prob` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example(n=1000).data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> lower, upper = study.mean("performance").interval(0.99)
+        >>> lower < 50 < upper
+        True
         """
         if not isinstance(prob, Real) or not 0 < prob < 1:
             raise DataError(f"prob must lie between 0 and 1, such as 0.95; got {prob!r}.")
@@ -167,6 +192,28 @@ class Result:
         """Return a table of ``estimate``, ``sd``, ``lower``, ``upper`` and ``uncorrected``.
 
         It has a row per term, or one row under the result's name.
+
+        Parameters
+        ----------
+        prob : float
+            The probability inside the interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+
+        Raises
+        ------
+        DataError
+            If `prob` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example(n=1000).data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> list(study.mean("performance", by="site").summary().index)
+        ['north', 'south', 'west']
         """
         interval, index = self.interval(prob), pd.Index([self.name])
         if self.draws.ndim == 3:
@@ -217,6 +264,23 @@ class Result:
         **options
             ``prob=`` and ``truth=`` for the posterior; ``points=False`` for a fit that shows no
             individual.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        DataError
+            If this result has no such plot, or the plot no such option.
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example(n=1000).data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> study.correlation("score", "performance").plot("fit").get_xlabel()
+        'score'
         """
         from selbias.results.plots import draw
 
@@ -230,7 +294,31 @@ class Result:
         return available(self)
 
     def to_dict(self, prob: float = 0.95) -> dict[str, Any]:
-        """Return the result as strict JSON values, keyed by term where there are several."""
+        """Return the result as strict JSON values, keyed by term where there are several.
+
+        Parameters
+        ----------
+        prob : float
+            The probability inside the interval.
+
+        Returns
+        -------
+        dict
+            The columns of `summary`, with the method, diagnostics, notes and parts.
+
+        Raises
+        ------
+        DataError
+            If `prob` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example(n=1000).data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> study.mean("performance").to_dict()["method"]["estimator"]
+        'doubly_robust'
+        """
         table = self.summary(prob)
         numbers = table.set_axis(wording.labels(table.index)).to_dict()
         parts = {name: part.to_dict(prob) for name, part in self.parts.items()}
@@ -261,6 +349,20 @@ class Result:
         rows : bool
             Whether to keep what is about individuals: the labels of the influential rows, tiny
             cells of the balance table, and a sampler's data and pointwise log-likelihood.
+
+        Raises
+        ------
+        DataError
+            If the file cannot be written, or something other than a saved result is there.
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example(n=1000).data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> study.mean("performance").save("mean.nc")
+        >>> sb.load_result("mean.nc").title
+        'Mean of performance'
         """
         from selbias.results.storage import save_result
 

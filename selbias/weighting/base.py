@@ -39,6 +39,15 @@ class Problem:
     name : str
         The column that marks selection, for messages.
     seed : int
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import selbias as sb
+    >>> selected = np.array([True, True, False, False])
+    >>> given = {"selected": selected, "design_weights": np.ones(4), "nested": True}
+    >>> sb.weighting.Problem(controls=(), **given).target
+    array([0.25, 0.25, 0.25, 0.25])
     """
 
     controls: tuple[Column, ...]
@@ -67,7 +76,28 @@ class Problem:
         return []
 
     def require_rows(self, method: str) -> None:
-        """Refuse margins, on behalf of a method that needs the population's rows."""
+        """Refuse margins, on behalf of a method that needs the population's rows.
+
+        Parameters
+        ----------
+        method : str
+            What the message calls the method.
+
+        Raises
+        ------
+        DataError
+            If the population is known by its margins alone.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import selbias as sb
+        >>> selected = np.array([True, True, False, False])
+        >>> given = {"selected": selected, "design_weights": np.ones(4), "nested": True}
+        >>> sb.weighting.Problem(controls=(), margins={}, **given).require_rows("KMM")
+        Traceback (most recent call last):
+        selbias.errors.DataError: KMM needs population rows, ...
+        """
         if self.margins is not None:
             raise DataError(
                 f"{method} needs population rows, and margins have none. "
@@ -102,6 +132,16 @@ class Weights:
         Takes a number of draws and a generator, and gives the posterior of `ratio`, shaped
         (chain, draw, selected row), if the method has one.
     notes : tuple of str
+
+    Examples
+    --------
+    Known weights for two selected rows of four, which no row has moved:
+
+    >>> import numpy as np
+    >>> from selbias.weighting import Weights
+    >>> known = Weights(ratio=np.array([0.5, 1.5]), influence=lambda g: np.zeros((4, g.shape[1])))
+    >>> known.influence(np.ones((2, 1))).shape
+    (4, 1)
     """
 
     ratio: np.ndarray
@@ -128,12 +168,52 @@ class Weighting(Protocol):
 
     One that reads more than the controls, and so needs none, says so with a true attribute
     ``reads_own_columns``.
+
+    Examples
+    --------
+    A method of your own, which undoes a known rule:
+
+    >>> import numpy as np
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example(n=1000).data
+    >>> class KnownRule:
+    ...     name = "known rule"
+    ...     def weigh(self, problem):
+    ...         hires, rows = problem.frame[problem.selected], len(problem.selected)
+    ...         logit = -1.2 + (hires["score"] - 100) / 15 + 0.09 * (hires["interview"] - 50)
+    ...         inverse = 1 + np.exp(-logit.to_numpy())
+    ...         return sb.weighting.Weights(
+    ...             ratio=inverse / inverse.mean(), influence=lambda g: np.zeros((rows, g.shape[1]))
+    ...         )
+    >>> options = {"controls": ["score", "interview"], "weighting": KnownRule()}
+    >>> sb.Study(pool, selected="hired", **options).mean("performance").method.weighting
+    'known rule'
     """
 
     @property
     def name(self) -> str: ...
 
-    def weigh(self, problem: Problem) -> Weights: ...
+    def weigh(self, problem: Problem) -> Weights:
+        """Fit the weights of one stage.
+
+        Parameters
+        ----------
+        problem : Problem
+
+        Returns
+        -------
+        Weights
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import selbias as sb
+        >>> selected = np.array([True, True, False, False])
+        >>> given = {"selected": selected, "design_weights": np.ones(4), "nested": True}
+        >>> sb.weighting.Logistic().weigh(sb.weighting.Problem(controls=(), **given)).ratio.round(3)
+        array([1., 1.])
+        """
+        ...
 
 
 def fixed_weights(problem: Problem, ratio: np.ndarray, **details: Any) -> Weights:
