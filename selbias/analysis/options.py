@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+from selbias.data.frames import require_names
 from selbias.errors import DataError, suggestion
 from selbias.outcome.registry import resolve_outcome_model
 from selbias.weighting.base import Weighting
@@ -55,7 +56,7 @@ class Options:
 def require_choice(
     option: str, value: Any, allowed: Iterable[str], *, optional: bool = False
 ) -> None:
-    if not (optional and value is None) and value not in list(allowed):
+    if not (optional and value is None) and not (isinstance(value, str) and value in list(allowed)):
         raise DataError(f"Unknown {option}={value!r}. {suggestion(value, allowed)}")
 
 
@@ -65,4 +66,5 @@ def as_names(names: Any) -> tuple[Any, ...]:
         return ()
     if isinstance(names, str) or not isinstance(names, Iterable):
         return (names,)
+    require_names("This argument", names)
     return tuple(sorted(names, key=str) if isinstance(names, set) else dict.fromkeys(names))

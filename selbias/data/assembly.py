@@ -59,7 +59,7 @@ def build_table(
         reference = _in_the_samples_codes(reference, *stated)
         frame, shared = _stack(frame, reference)
         shared -= {name for name, role in roles.items() if role.endswith(("weight", "counts"))}
-        joined = {"shared": shared, "unshared": frozenset(reference.columns) - shared - {*roles}}
+        joined = {"shared": shared, "unshared": frozenset(reference) - {*frame, *roles}}
     frame, readings = schema.apply(frame)
     if isinstance(other, Margins):
         margins = other.by_label(stated[0], readings)

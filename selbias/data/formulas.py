@@ -54,7 +54,10 @@ def parse_regression(text: str) -> Regression:
         raise DataError(f"A formula reads like 'performance ~ score + site'; got {text!r}.")
     if len(formula.rhs) > MOST_TERMS + 1:
         raise too_many_terms(text)
-    return Regression(text, formula, *(columns_of(side) for side in sides))
+    outcomes, predictors = map(columns_of, sides)
+    if len(outcomes) == 1 and outcomes[0] in map(str, formula.rhs):
+        raise DataError(f"{outcomes[0]!r} is on both sides of {text!r:.200}. Keep it on the left.")
+    return Regression(text, formula, outcomes, predictors)
 
 
 def regression_variables(

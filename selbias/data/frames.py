@@ -1,5 +1,6 @@
 """Single columns of a user's table, checked and turned into arrays."""
 
+import re
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -49,7 +50,9 @@ def as_frame(data: Any, role: str = "data") -> pd.DataFrame:
     if not isinstance(data, pd.DataFrame):
         if not hasattr(data, "__arrow_c_stream__") or len(getattr(data, "shape", "2D")) != 2:
             way_out = "Build one with pandas.DataFrame."
-            if isinstance(data, str | PathLike):
+            if isinstance(getattr(data, "data", None), pd.DataFrame):
+                way_out = "Pass its .data."
+            elif isinstance(data, str | PathLike):
                 way_out = "To read a file, use selbias.read_table."
             elif hasattr(data, "collect"):
                 way_out = "Call its collect() first."
@@ -65,40 +68,56 @@ def as_frame(data: Any, role: str = "data") -> pd.DataFrame:
 
 def require_names(option: str, value: Any) -> None:
     """Refuse a column's values where its name belongs."""
-    if isinstance(value, pd.Index) or not getattr(value, "shape", ()):
+    if isinstance(value, list | tuple):
+        for entry in value[:10]:
+            if getattr(entry, "shape", ()):
+                require_names(option, entry)
+        values = len(value) > 10 and len({*map(str, value)}) < len(value) / 2
+    elif isinstance(value, pd.Index) or not getattr(value, "shape", ()):
         return
-    if (
-        len(value.shape) > 1
-        or not all(isinstance(v, str) for v in value)
-        or len({*value}) < len(value)
-    ):
+    else:
+        names = len(value.shape) == 1 and all(isinstance(one, str) for one in value)
+        values = not names or len({*value}) < len(value)
+    if values:
         name = getattr(value, "name", None)
         raise DataError(
-            f"{option} takes the names of columns, and got a {type(value).__name__} of values. "
-            f"Put the values in the table and give the name, such as {name or 'hired'!r}."
+            f"{option} takes the names of columns, and got the values of one, in a "
+            f"{type(value).__name__}. Put the values in the table and give the column's name"
+            + (f": {name!r}." if name else ", in quotes.")
         )
 
 
 def series_of(frame: pd.DataFrame, name: Any, role: str = "data") -> pd.Series:
     """Return one column, or say which name was probably meant."""
     if not types.is_hashable(name) or name not in frame.columns:
-        if not isinstance(name, str):
-            raise DataError(
-                f"A column's name is needed, and the {role} has none like the "
-                f"{type(name).__name__} given. Pass one name, such as {frame.columns[0]!r}, and "
-                "not a column's values or a list."
-            )
-        parts = [part.strip() for part in name.replace("+", ",").split(",")]
-        hint = suggestion(name, frame.columns)
-        if len(parts) > 1 and all(part in frame.columns for part in parts):
-            hint = f"Give several names as a list: {parts}."
-        elif name in frame.index.names:
-            hint = "It is in the index; call reset_index() first."
-        raise DataError(f"The {role} has no column {name!r}. {hint}")
+        raise _no_such_column(frame, name, role)
     series = frame[name]
     if isinstance(series, pd.DataFrame):
         raise DataError(f"The {role} has several columns named {name!r}. Rename all but one.")
     return series
+
+
+def _no_such_column(frame: pd.DataFrame, name: Any, role: str) -> DataError:
+    require_names("This argument", name)
+    if isinstance(name, list | tuple | set | pd.Index):
+        return DataError(
+            f"This argument takes one column's name, and got a {type(name).__name__}. Ask about "
+            "one column at a time; to cross several, join them into one column first."
+        )
+    if not isinstance(name, str):
+        return DataError(
+            f"This argument takes a column's name, such as {frame.columns[0]!r}, and got a "
+            f"{type(name).__name__}. Put the values in a column of the {role}, and name that."
+        )
+    parts = [part.strip() for part in name.replace("+", ",").split(",")]
+    hint = suggestion(name, frame.columns)
+    if len(parts) > 1 and all(part in frame.columns for part in parts):
+        hint = f"Give several names as a list: {parts}."
+    elif name in frame.index.names:
+        hint = "It is in the index; call reset_index() first."
+    elif re.search("[<>=]", name):
+        hint = f"A condition has to be computed as a column first. {hint}"
+    return DataError(f"The {role} has no column {name!r}. {hint}")
 
 
 def rows_of(series: pd.Series, mask: np.ndarray) -> str:

@@ -97,6 +97,11 @@ def are_shares(given: Any) -> bool:
 
 
 def _read(series: pd.Series, given: Any) -> Margin:
+    if series.dtype.kind == "f" and is_list_like(given) and len(given) > series.nunique() > 100:
+        raise DataError(
+            f"The margin for {series.name!r} looks like a column of values. Give the population's "
+            f"rows as a DataFrame, or else {_FORMS}."
+        )
     if isinstance(given, pd.Series) and not given.index.is_unique:
         raise DataError(f"The margin for {series.name!r} lists a level twice. Give each once.")
     if isinstance(given, Mapping | pd.Series):

@@ -14,7 +14,7 @@ from selbias.data.labels import header, spelling
 from selbias.data.margins import are_shares, is_pair, read_correlation
 from selbias.data.reading import Reading
 from selbias.data.table import FEWEST_SELECTED
-from selbias.errors import DataError
+from selbias.errors import DataError, suggestion
 
 # A sample with this many pairs of like rows to be expected would seldom have none.
 _EXPECTED_TWINS = 3
@@ -91,6 +91,12 @@ class Margins:
     def of(cls, given: Mapping[Any, Any], sample: pd.DataFrame) -> "Margins":
         pairs = [key for key in given if is_pair(key, sample)]
         names = same_headers([key for key in given if key not in pairs], sample)
+        for key in (k for k in given if k not in (*pairs, *names) and k not in sample.columns):
+            raise DataError(
+                "Margins go by column, as in population={'site': {'A': 0.7, 'B': 0.3}, 'score': "
+                "{'mean': 100, 'sd': 15}}, and the sample lacks a column that they name.",
+                f"It has no {key!r}. {suggestion(key, sample.columns)}",
+            )
         by_column = {names.get(key, key): deepcopy(given[key]) for key in given if key not in pairs}
         named = {(names.get(a, a), names.get(b, b)): given[a, b] for a, b in pairs}
         return cls(by_column, {p: read_correlation(p, r, by_column) for p, r in named.items()})
@@ -126,6 +132,11 @@ def read_population(
             )
         return None if population is None else Margins.of(population, sample)
     frame = as_frame(population, "population")
+    if frame.index.dtype.kind == "O" and "mean" in frame.index:
+        raise DataError(
+            "The population looks like a table of summaries, and not of people. Give margins, "
+            "such as population=table.loc[['mean', 'std']].to_dict()."
+        )
     own = {*sampling.roles, counts}
     names = same_headers([name for name in frame.columns if name not in own], sample)
     stated = frame.attrs.get("selbias", {})

@@ -163,6 +163,8 @@ def _stored_as_text(frame: pd.DataFrame) -> set[Any]:
 
 
 def _several(codes: Any) -> tuple[Any, ...]:
+    if callable(codes) or isinstance(codes, bool):
+        raise DataError("missing= takes the codes themselves, as in missing={'rating': [98, 99]}.")
     return tuple(codes) if is_list_like(codes) else (codes,)
 
 

@@ -17,6 +17,12 @@ from selbias.errors import DataError
 MOST_TERMS = 100
 # Formulas for selection may be longer than regressions; these keep their parsing brief.
 _MOST_TOKENS, _MOST_EXPANDED, _MOST_PRODUCTS = 1_400, 1_000, 20_000
+_MOST_CHARACTERS, _MOST_NESTED, _MOST_FACTORS = 20_000, 20, 6
+_SLIPS = {
+    "=": "Write ~ between the outcome and the predictors.",
+    ".": "Name the predictors one by one, in place of the dot.",
+    "|": "It takes no random effects: name the column in cluster=, rater= or the controls.",
+}
 _NUMPY = {"abs", "clip", "exp", "log", "log10", "log1p", "log2", "maximum", "minimum", "power"}
 _FUNCTIONS = {
     *("C", "I", "bs", "center", "cr", "exp", "log", "log10", "log2", "poly", "scale"),
@@ -41,16 +47,29 @@ def columns_of(terms: Collection[Any] | Any) -> tuple[str, ...]:
 
 def parse(text: str) -> Any:
     """Check all code first, since formulaic evaluates calls on the left side as it parses."""
-    tokens = list(tokenize(text))
-    if len(tokens) > _MOST_TOKENS:
+    if len(text) > _MOST_CHARACTERS:
         raise too_many_terms(text)
+    tokens = list(tokenize(text))
+    operators = [token.token for token in tokens if token.kind is token.Kind.OPERATOR]
+    if len(tokens) > _MOST_TOKENS or operators.count("/") > _MOST_NESTED:
+        raise too_many_terms(text)
+    for slip in _SLIPS.keys() & {*"".join(operators), *(token.token for token in tokens)}:
+        raise DataError(f"The formula {text!r:.200} cannot be used. {_SLIPS[slip]}")
     for token in tokens:
         if token.kind is token.Kind.PYTHON:
             _columns_in(token.token)
             if size_asked(token.token) > MOST_TERMS:
                 raise too_many_terms(text)
     _count_terms(DefaultFormulaParser().get_ast(text), text)
-    return Formula(text)
+    formula = Formula(text)
+    right = getattr(formula, "rhs", formula)
+    # Coding an interaction takes a time that doubles with each category in it.
+    if any(len(getattr(term, "factors", ())) > _MOST_FACTORS for term in right):
+        raise DataError(
+            f"The formula {text!r:.200} crosses more than {_MOST_FACTORS} variables in one term. "
+            "Compute their product or their combination as a column first."
+        )
+    return formula
 
 
 def too_many_terms(text: str) -> DataError:
@@ -96,6 +115,11 @@ def _count_terms(node: Any, text: str) -> int:
     )
     if symbol in ("**", "^") and str(node.args[1]).isdecimal():
         power = int(str(node.args[1]))
+        if left == 1:
+            raise DataError(
+                f"In {text!r:.200}, {symbol} crosses terms, and does nothing to a single one. For "
+                "a power, write I(score ** 2)."
+            )
         if power > MOST_TERMS or left**power > _MOST_PRODUCTS:
             raise too_many_terms(text)
         count = sum(math.comb(left, order + 1) for order in range(power))
@@ -127,7 +151,13 @@ def _names_in(node: ast.AST, expression: str) -> list[str]:
         return [name for part in [*first, *rest] for name in _names_in(part, expression)]
     if isinstance(node, ast.Attribute) and ast.unparse(node) in _FUNCTIONS:
         return []
-    if isinstance(node, _SYNTAX):
+    # Multiplying a list or text would repeat it.
+    operands = (node.left, node.right) if isinstance(node, ast.BinOp) else ()
+    repeats = any(
+        isinstance(one, ast.List | ast.Tuple) or isinstance(getattr(one, "value", 0), str | bytes)
+        for one in operands
+    )
+    if isinstance(node, _SYNTAX) and not repeats:
         names = [
             name for part in ast.iter_child_nodes(node) for name in _names_in(part, expression)
         ]
@@ -148,4 +178,8 @@ def explained(text: str) -> Iterator[None]:
     except DataError:
         raise
     except (FormulaicError, SyntaxError, ValueError, TypeError, RecursionError) as error:
-        raise DataError(f"The formula {text!r:.200} cannot be used.", str(error)) from error
+        # After its first paragraph formulaic repeats the formula, in a terminal's colours.
+        said = str(error).split("\n\n")[0]
+        if said.startswith("Missing operator"):
+            said += " Put a name that has spaces in backticks."
+        raise DataError(f"The formula {text!r:.200} cannot be used.", said) from error

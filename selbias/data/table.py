@@ -157,6 +157,8 @@ class Table:
         return self.series(name).iloc[self.rows(level)] if level else series_of(self.frame, name)
 
     def reading(self, name: Any) -> Reading:
+        if not is_hashable(name):
+            self.series(name)
         return self.readings.get(name) or Reading()
 
     def declared(self, name: Any) -> bool:

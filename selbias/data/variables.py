@@ -69,7 +69,8 @@ def require_complete(
             f"Add a column that is true where it is present and treat that as one more of the "
             f"hurdles, as in selected=[{stages}]; the command line has --unrated-hurdle."
             if table.nested
-            else "Remove those rows from the sample, if the controls also explain the gaps."
+            else "If they were not selected, give selected= in place of population=. Otherwise "
+            "remove them from the sample, if the controls also explain the gaps."
         )
         coded = "".join(f" {note}" for note in table.reading(name).notes)
         raise rows_error(

@@ -40,6 +40,24 @@ class Entropy:
         adds the numeric controls' variances and covariances, which a correlation needs; in a
         sample too small to bear them all, these are matched loosely, with a note.
         Margins are always matched as given.
+
+    Raises
+    ------
+    DataError
+        If `moments` is not one of its choices.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example().data
+    >>> hires, norms = pool[pool["hired"]], {"score": pool["score"].mean()}
+    >>> weights = sb.Study(hires, population=norms, weighting=sb.weighting.Entropy()).weights()
+    >>> bool(abs((weights * hires["score"]).mean() - norms["score"]) < 1e-6)
+    True
+
+    References
+    ----------
+    Hainmueller, *Entropy balancing for causal effects*.
     """
 
     moments: Literal[1, 2] = 2
@@ -62,6 +80,24 @@ class Raking:
     distance : {"raking", "linear"}
         ``"raking"`` gives the weights of iterative proportional fitting. ``"linear"`` gives those
         of the regression (GREG) estimator, held at zero where they would be negative.
+
+    Raises
+    ------
+    DataError
+        If `distance` is not one of its choices.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> pool = sb.examples.hiring_example().data
+    >>> hires, norms = pool[pool["hired"]], {"score": pool["score"].mean()}
+    >>> weights = sb.Study(hires, population=norms, weighting=sb.weighting.Raking()).weights()
+    >>> bool(abs((weights * hires["score"]).mean() - norms["score"]) < 1e-6)
+    True
+
+    References
+    ----------
+    Deville and Särndal, *Calibration estimators in survey sampling*.
     """
 
     distance: Literal["raking", "linear"] = "raking"

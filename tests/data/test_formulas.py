@@ -68,3 +68,25 @@ def test_refused_with_the_cause(formula, cause):
 def test_logistic_refusals(formula, cause):
     with pytest.raises(sb.DataError, match=cause):
         study(POOL).regression(formula, family="binomial")
+
+
+@pytest.mark.parametrize(
+    ("right", "cause"),
+    [
+        ("score^2", r"I\(score \*\* 2\)"),
+        ("score + (1|site)", "random effects"),
+        (".", "one by one"),
+        ("test score", "backticks"),
+        ("score + performance", "both sides"),
+        ("I(score * ([1] * 10000))", "not allowed"),
+        ("*".join(f"I(score + {j})" for j in range(30)), "more than 100"),
+        ("/".join(f"I(score + {j})" for j in range(600)), "more than 100"),
+        (f"I({'+'.join(['score'] * 200_000)})", "more than 100"),
+        (":".join(f"C(score > {j / 20})" for j in range(22)), "more than 6 variables"),
+        ("poly(score, 90):poly(interview, 90)", "more than 100"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_slips_and_oversized_formulas(right, cause):
+    with pytest.raises(sb.DataError, match=cause):
+        study(POOL).regression(f"performance ~ {right}")

@@ -146,6 +146,14 @@ REFUSED = [
     (POOL, {"controls": POOL[CONTROLS]}, "controls= takes the names of columns"),
     (POOL, {"controls": "score, interview"}, "as a list"),
     (POOL, {"cluster": POOL["site"]}, "by the name of one column"),
+    (POOL, {"selected": list(POOL["hired"])}, "got the values of one, in a list"),
+    (POOL, {"controls": [POOL["score"], POOL["site"]]}, "the column's name: 'score'"),
+    (POOL, {"selected": "score > 0"}, "condition has to be computed"),
+    (POOL, {"missing": {"score": callable}}, "takes the codes themselves"),
+    (POOL, {"selected": None, "population": {"mean": 0, "sd": 1}}, "Margins go by column"),
+    (POOL, {"selected": None, "population": POOL.describe()}, "table of summaries"),
+    (POOL, {"selected": None, "population": FULL[CONTROLS]}, "selected= in place of population="),
+    (pl.from_pandas(POOL).lazy(), {}, "collect"),
     (POOL.set_index("hired"), {}, "reset_index"),
     (POOL, {"types": {"site": "categorical"}}, "Did you mean 'category'"),
     (POOL, {"missing": {"scores": [9]}}, "missing= names no column"),
@@ -188,6 +196,14 @@ REFUSED = [
 def test_refused_with_the_cause(pool, options, cause):
     with pytest.raises((sb.DataError, sb.OverlapError), match=cause):
         figures(pool, **options)
+
+
+@pytest.mark.parametrize(
+    ("by", "cause"), [(POOL["site"], "the column's name: 'site'"), (["site", "good"], "join them")]
+)
+def test_slips_in_a_question(by, cause):
+    with pytest.raises(sb.DataError, match=cause):
+        study(POOL).mean("performance", by=by)
 
 
 def test_limits():
