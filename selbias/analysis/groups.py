@@ -18,6 +18,7 @@ def number_groups(table: Table, by: Any, columns: Sequence[Any]) -> Groups:
     """Number the groups; rows with no value form a group of their own."""
     if by is None:
         return Groups(np.zeros(len(table.passed), dtype=np.int8), (None,), 0)
+    table.series(by)
     if by in columns:
         raise DataError(
             f"{by!r} is constant within its own groups. Use it as by= or as a variable."
