@@ -1,16 +1,14 @@
 """How often the intervals hold the truth, and the error beside the recipe of Bakhos et al.
 
-    python -m benchmarks.coverage FOLDER [--part pools designs estimands nuts]
+    python -m benchmarks.coverage [--part pools designs estimands nuts]
 
-FOLDER holds scenarios.py and data/apipop.csv. A refusal is a miss, with the recipe's error.
+A refusal is a miss, with the recipe's error.
 """
 
 import argparse
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 
 import selbias as sb
 from benchmarks import designs
-from benchmarks.designs import scenarios
+from benchmarks.scenarios import SCENARIOS, paper_recipe
 
 X, Y = "score", "performance"
 NOT_CONTROLS = {Y, "hired", "screened", "team", "work_sample"}
@@ -66,8 +64,8 @@ class Case:
     options: dict[str, Any] = field(default_factory=dict)
 
 
-POOLS = ["mild", "strong", "curved", "overfit", "skewed"]
-DESIGNS = ["categorical", "both_tails", "binary", "dozen", "rating", "schools"]
+POOLS = list(SCENARIOS)
+DESIGNS = ["categorical", "both_tails", "binary", "dozen", "rating"]
 BASICS = ("r", "slope", "mean")
 PARTS = {
     "pools": [Case(pool) for pool in POOLS],
@@ -91,26 +89,20 @@ PARTS = {
 }
 
 
-def generator(pool: str, folder: Path) -> Callable[[int, np.random.Generator], pd.DataFrame]:
-    if pool == "schools":
-        return partial(designs.schools, folder=folder / "data")
-    return scenarios(folder)[pool] if pool in POOLS else getattr(designs, pool)
-
-
-def repetitions(case: Case, n: int, count: int, folder: Path, seed: int) -> list[dict[str, Any]]:
-    generate = generator(case.pool, folder)
+def repetitions(case: Case, n: int, count: int, seed: int) -> list[dict[str, Any]]:
+    generate = SCENARIOS.get(case.pool) or getattr(designs, case.pool)
     everyone = generate(2_000_000, np.random.default_rng(0))
     truths = {name: ESTIMANDS[name][1](everyone) for name in case.estimands}
     rng = np.random.default_rng([seed, n, zlib.crc32(case.pool.encode())])
     return [
         {"options": case.label, "pool": case.pool, "n": n, **row}
         for repetition in range(count)
-        for row in scores(case, generate(n, rng), truths, folder, repetition)
+        for row in scores(case, generate(n, rng), truths, repetition)
     ]
 
 
 def scores(
-    case: Case, pool: pd.DataFrame, truths: dict[str, float], folder: Path, seed: int
+    case: Case, pool: pd.DataFrame, truths: dict[str, float], seed: int
 ) -> Iterator[dict[str, Any]]:
     controls = [name for name in pool if name not in NOT_CONTROLS]
     options = {"selected": "hired", "controls": controls, **case.options}
@@ -121,9 +113,7 @@ def scores(
     study = sb.Study(pool, **options, draws=2000, seed=seed)
     for name, truth in truths.items():
         compared = name == "r" and case.pool in POOLS + DESIGNS
-        recipe = (
-            (scenarios(folder)["paper_recipe"](pool, controls) - truth) ** 2 if compared else np.nan
-        )
+        recipe = (paper_recipe(pool, controls) - truth) ** 2 if compared else np.nan
         row = {"estimand": name, "recipe": recipe}
         try:
             result = ESTIMANDS[name][0](study)
@@ -139,7 +129,6 @@ def scores(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
     parser.add_argument("--part", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--repetitions", type=int, default=400, help="a quarter as many for NUTS")
     parser.add_argument("--seed", type=int, default=2027)
@@ -148,7 +137,7 @@ def main() -> None:
     for part in args.part:
         count = args.repetitions // (4 if part == "nuts" else 1)
         batches = Parallel(args.jobs)(
-            delayed(repetitions)(case, n, count, args.folder, args.seed)
+            delayed(repetitions)(case, n, count, args.seed)
             for case in PARTS[part]
             for n in (1000, 5000)
         )

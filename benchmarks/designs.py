@@ -4,20 +4,9 @@ Each returns every applicant with `score`, `hired` and `performance`; any other 
 except `team` (a cluster), `screened` (a first hurdle) and `work_sample` (seen on hires alone).
 """
 
-import runpy
-from functools import cache
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
-
-
-@cache
-def scenarios(folder: Path) -> dict[str, Any]:
-    """Load the pools and the recipe in a folder's scenarios.py."""
-    return runpy.run_path(str(folder / "scenarios.py"))
 
 
 def categorical(n: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -89,20 +78,6 @@ def rating(n: int, rng: np.random.Generator) -> pd.DataFrame:
             "performance": np.digitize(0.6 * ability + 0.8 * noise[2], [-2, -1.2, -0.2, 0.8]) + 1.0,
         }
     )
-
-
-@cache
-def _schools(folder: Path) -> pd.DataFrame:
-    columns = {"meals": "score", "ell": "ell", "stype": "stype", "api00": "performance"}
-    return pd.read_csv(folder / "apipop.csv")[list(columns)].rename(columns=columns)
-
-
-def schools(n: int, rng: np.random.Generator, folder: Path) -> pd.DataFrame:
-    """California's schools, resampled; poorer ones are less likely to report their results."""
-    records = _schools(folder)
-    pool = records.iloc[rng.integers(len(records), size=n)].reset_index(drop=True)
-    logit = -1.6 - 0.028 * (pool["score"] - 48) - 0.01 * (pool["ell"] - 23)
-    return pool.assign(hired=rng.random(n) < expit(logit + 0.7 * (pool["stype"] == "H")))
 
 
 def _two_predictors(n: int, rng: np.random.Generator, shared: np.ndarray) -> pd.DataFrame:

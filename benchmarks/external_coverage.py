@@ -1,11 +1,10 @@
 """Error and interval coverage of the population correlation, for every method on external data.
 
-Run as ``python -m benchmarks.external_coverage SCENARIOS [--peers PYTHON]``, where that interpreter
+Run as ``python -m benchmarks.external_coverage [--peers PYTHON]``, where that interpreter
 has empirical-calibration. A refusal counts as a miss.
 """
 
 import argparse
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -51,14 +50,13 @@ def attempt(sample, population, **options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", type=Path)
     parser.add_argument("--peers")
     parser.add_argument("--rows", type=int, default=5000)
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     options = parser.parse_args()
     rows = []
-    for name, design in designs(options.scenarios).items():
+    for name, design in designs().items():
         draws = [design(options.rows, np.random.default_rng(s)) for s in range(options.seeds)]
         margins = margins_of(design)
         for sample, reference, _ in progress(draws, name):

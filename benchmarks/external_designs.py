@@ -1,6 +1,5 @@
 """Biased samples with a reference sample, whose true weights and correlation are known."""
 
-import runpy
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from benchmarks.scenarios import external
 from selbias.data.frames import read_column
 from selbias.weighting import Problem
 from selbias.weighting.registry import resolve_weighting
@@ -42,9 +42,8 @@ def payroll(n: int, rng: np.random.Generator) -> tuple[pd.DataFrame, pd.DataFram
     return pool.iloc[kept].reset_index(drop=True), people(n)[0], 1 / chance.to_numpy()[kept]
 
 
-def designs(scenarios: Path) -> dict[str, Draw]:
-    """Return ours, and `external` from the given Python file with 2 and with 10 controls."""
-    external = runpy.run_path(str(scenarios))["external"]
+def designs() -> dict[str, Draw]:
+    """Return ours, and `external` with 2 and with 10 controls."""
     return {
         "2 controls": lambda n, rng: external(n, 2, rng),
         "10 controls": lambda n, rng: external(n, 10, rng),

@@ -1,6 +1,6 @@
 """Speed and weight error beside the peers, and KMM's time and memory at 100,000 rows a side.
 
-Run as ``python -m benchmarks.external_speed SCENARIOS --peers PYTHON --adapt PYTHON``, with one
+Run as ``python -m benchmarks.external_speed --peers PYTHON --adapt PYTHON``, with one
 BLAS thread. The first interpreter needs skada, densratio and empirical-calibration; the second
 needs adapt and a NumPy that TensorFlow accepts. Both need pandas. Our times are those of
 ``Study(...).weights()``, checks included. Weight error is the mean squared error of weights with a
@@ -10,7 +10,6 @@ mean of 1, over the true weights' variance, so that no weighting scores 1.
 import argparse
 import resource
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -51,13 +50,12 @@ def at_scale(design):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", type=Path)
     parser.add_argument("--peers")
     parser.add_argument("--adapt")
     parser.add_argument("--rows", type=int, default=5000)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    every = designs(options.scenarios)
+    every = designs()
     at_scale(every["10 controls"])
 
     rows = []

@@ -1,11 +1,9 @@
 """How often the overlap check refuses designs that it should, and designs that it should not.
 
-Run as ``python -m benchmarks.overlap [--scenarios FILE]``. The file, if given, defines more pools
-(``SCENARIOS``, ``CONTROLS``) and a reference-sample design (``external``) that must pass.
+python -m benchmarks.overlap
 """
 
 import argparse
-import runpy
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
 
+from benchmarks import scenarios
 from selbias.data.controls import prepare_controls
 from selbias.data.frames import read_column
 from selbias.overlap.search import find_overlap
@@ -121,22 +120,20 @@ IN_BETWEEN = {
 }
 
 
-def scenario_designs(path: Path) -> dict[str, Design]:
-    module = runpy.run_path(str(path))
-
+def scenario_designs() -> dict[str, Design]:
     def of_pool(scenario):
         def design(n, rng):
             frame = scenario(n, rng)
-            return problem_of(frame[module["CONTROLS"]], frame["hired"].to_numpy())
+            return problem_of(frame[scenarios.CONTROLS], frame["hired"].to_numpy())
 
         return design
 
     def external(n, rng):
-        sample, reference, _ = module["external"](n, 10, rng)
+        sample, reference, _ = scenarios.external(n, 10, rng)
         both = pd.concat([sample[reference.columns], reference], ignore_index=True)
         return problem_of(both, np.arange(len(both)) < len(sample), nested=False)
 
-    return {name: of_pool(f) for name, f in module["SCENARIOS"].items()} | {"external": external}
+    return {name: of_pool(f) for name, f in scenarios.SCENARIOS.items()} | {"external": external}
 
 
 def measure(design: Design, rows: int, repetitions: int, seed: int) -> dict[str, float]:
@@ -153,14 +150,16 @@ def measure(design: Design, rows: int, repetitions: int, seed: int) -> dict[str,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scenarios", type=Path)
     parser.add_argument("--rows", type=int, nargs="+", default=[200, 1000, 5000, 100_000])
     parser.add_argument("--repetitions", type=int, default=200, help="fewer above 5,000 rows")
     parser.add_argument("--only", default="", help="run the designs whose name has this text")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    given = scenario_designs(options.scenarios) if options.scenarios else {}
-    groups = {"pass": given | SHOULD_PASS, "refuse": SHOULD_REFUSE, "either": IN_BETWEEN}
+    groups = {
+        "pass": scenario_designs() | SHOULD_PASS,
+        "refuse": SHOULD_REFUSE,
+        "either": IN_BETWEEN,
+    }
     records = []
     for should, designs in groups.items():
         for name, design in designs.items():

@@ -11,7 +11,7 @@ import numpy as np
 from selbias.outcome.base import Prediction, Task
 
 # The slab's SD, in SDs of the variables.
-SLAB = 0.1
+_SLAB = 0.1
 _MOST_TESTED = 8
 
 
@@ -55,7 +55,7 @@ def misfit_probability(
     noise = rows.T @ rows + sum(loadings.T @ loadings for _, loadings in response.unsettled)
     spectrum, directions = np.linalg.eigh(noise)
     spike, bias = spectrum.clip(1e-12), terms_at(errors).sum(axis=0) @ directions
-    slab = spike + SLAB**2
+    slab = spike + _SLAB**2
     # Each direction in turn is the one that is biased.
     factors = (np.log(spike / slab) + bias**2 * (1 / spike - 1 / slab)) / 2
     odds = (1 / prediction.trust - 1) * np.exp(factors.clip(None, 50)).mean()

@@ -6,30 +6,18 @@ that has a log-linear model of its own, so only two moments are assumed (McCulla
 """
 
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
 
-from selbias.data.frames import Column
-from selbias.glm.averaging import Candidates
 from selbias.glm.design import Design
 from selbias.glm.families import GAMMA, GAUSSIAN, Family
 from selbias.glm.fit import Fit, fit_glm
 from selbias.outcome.base import Prediction, Response, Slopes, Task
 from selbias.outcome.tails import tempered
+from selbias.outcome.terms import candidates, first_readings, mean_design
 
-# Blocks of curved terms, each with the prior probability of each SD that its coefficients may have.
-CURVES = {
-    ("focus smooth", "index"): {0.0: 0.4, 0.1: 0.4, 0.35: 0.2},
-    ("smooth", "pair"): {0.0: 0.4, 0.1: 0.4, 0.35: 0.2},
-    ("focus pair",): {0.0: 0.4, 0.1: 0.4, 0.35: 0.2},
-    ("focus index",): {0.0: 0.4, 0.1: 0.4, 0.35: 0.2},
-}
-ALL_LINEAR = 0.3
-SHARE_OF_BLOCK = {"pair": 0.3}
 # Guesses of a coefficient's SD, from which the pilot fit learns; the other terms keep theirs.
 _LEARNED = {
     "levels": 0.3,
@@ -38,28 +26,20 @@ _LEARNED = {
     "level pair": 0.015,
     "level focus pair": 0.04,
     "linear": 0.5,
+    "clump": 0.2,
 }
 _PILOT = {"smooth": 0.05, "pair": 0.015} | dict.fromkeys(
     ["focus smooth", "focus pair", "index", "focus index"], 0.04
 )
 _UNSHRUNK = {"focus linear": 2.0, "asked": 2.0}
-DISPERSION = {"focus linear": 0.18, "linear": 0.06, "levels": 0.1, "focus smooth": 0.03}
+_DISPERSION = {"focus linear": 0.1, "linear": 0.03, "levels": 0.05, "focus smooth": 0.01}
 # Rows count by their precision in the fit of the mean, but within this factor: were the model
 # wrong where the noise is large, it would otherwise never find out.
-MOST_PRECISION = 2
-TRUST = 0.5
-FLOOR = 1.0
-
-
-def mean_design(task: Task, *, straight: bool) -> Design:
-    controls = _first_readings(task.controls) if straight else task.controls
-    design = task.problem.basis.design(
-        controls, focus=_first_readings(task.focus), index=task.index, straight=straight
-    )
-    if not task.asked:
-        return design
-    terms = np.array([(term - term.mean()) / term.std() for term in task.asked.values()])
-    return design.with_features(terms, "asked", list(task.asked))
+_MOST_PRECISION = 2
+# The prior probability that so flexible a model needs no correction by the weights.
+_TRUST = 0.95
+# Below this mean leverage, the coefficients' doubt adds too little to a row's variance to compute.
+_NEGLIGIBLE_LEVERAGE = 0.002
 
 
 def predict_additive(
@@ -71,6 +51,7 @@ def predict_additive(
     scale: float = 1.0,
     straight: bool = False,
     dispersed: bool = True,
+    integrated: bool = True,
 ) -> Prediction:
     """Fit a pilot, then the dispersion of its residuals, and then the averaged mean.
 
@@ -85,6 +66,8 @@ def predict_additive(
         Whether to keep to linear terms and a constant dispersion.
     dispersed : bool
         False if the mean fixes the variance, as for a yes-or-no outcome.
+    integrated : bool
+        False under a log link, where the posterior mean would follow the prior's far tail.
     """
     y = (task.values - centre) / scale
     carried = 0.0 if task.variance is None else task.variance / scale**2
@@ -95,26 +78,21 @@ def predict_additive(
         "scales": {k: unit * s for k, s in (_LEARNED | _PILOT | _UNSHRUNK).items()},
         # Slopes shrunk towards zero would pull r down where selection has made them collinear.
         "floors": {
-            k: unit * s for k, s in (_UNSHRUNK | {"linear": FLOOR * max(linear, 1) ** -0.5}).items()
+            k: unit * s for k, s in (_UNSHRUNK | {"linear": max(linear, 1) ** -0.5}).items()
         },
         # Another model's predictions can be fitted exactly, yet are far from certain.
         "least_dispersion": 0.1 * np.mean(carried) / family.variance(np.array(y.mean())),
     }
     dispersion = None if dispersed or task.variance is not None else 1.0
-    weights, response, start, spread, relative = (
-        task.weights,
-        y,
-        None,
-        None,
-        np.ones(everyone.n_rows),
-    )
+    weights, response, start = task.weights, y, None
+    spread, relative = None, np.ones(everyone.n_rows)
     if dispersed:
         pilot = fit_glm(design, y, family, weights=weights, **priors)
         squares = (y - pilot.mean) ** 2 / (1 - pilot.leverage) + carried + 1e-12
         spread, relative = fit_dispersion(task, squares / family.variance(pilot.mean), straight)
         start, own = pilot.coefficients, relative[task.passed]
         if task.variance is None:
-            weights = weights * (np.median(own) / own).clip(1 / MOST_PRECISION, MOST_PRECISION)
+            weights = weights * (np.median(own) / own).clip(1 / _MOST_PRECISION, _MOST_PRECISION)
             if family is GAUSSIAN:
                 response = pilot.mean + tempered(y - pilot.mean, np.sqrt(own), task.weights)
     fit = fit_glm(
@@ -123,23 +101,27 @@ def predict_additive(
         family,
         weights=weights,
         dispersion=dispersion,
-        candidates=_candidates(design, unit),
+        candidates=candidates(design, unit),
         start=start,
         **priors,
     )
     model = Additive(task, everyone, fit, response - y, spread, relative, centre, scale)
-    return model.prediction(TRUST)
+    return model.prediction(_TRUST, integrated=integrated)
 
 
 def fit_dispersion(
     task: Task, squares: np.ndarray, constant: bool
 ) -> tuple[tuple[Fit, Design], np.ndarray]:
     """Return a model of the squared residuals with every row's design, and what it predicts."""
-    controls, focus = ((), ()) if constant else (task.controls, (*task.index, *task.focus))
-    design = task.problem.basis.design(
-        _first_readings(controls), focus=_first_readings(focus), flexible=False
+    controls, focus = (
+        ((), ()) if constant else (task.controls, (*task.index, *task.focus, *task.clumps))
     )
-    fit = fit_glm(design.take(task.passed), squares, GAMMA, scales=DISPERSION, weights=task.weights)
+    design = task.problem.basis.design(
+        first_readings(controls), focus=first_readings(focus), flexible=False
+    )
+    fit = fit_glm(
+        design.take(task.passed), squares, GAMMA, scales=_DISPERSION, weights=task.weights
+    )
     # An exponential would explode on a far-out row, so it stops a little past what was seen.
     logs = design.times(fit.coefficients).clip(fit.predictor.min() - 1, fit.predictor.max() + 1)
     return (fit, design), np.exp(logs)
@@ -162,16 +144,25 @@ class Additive:
     centre: float
     scale: float
 
-    def prediction(self, trust: float) -> Prediction:
-        family, predictor = self.fit.family, self.design.times(self.fit.coefficients)
-        mean = family.mean(predictor)
-        variance = family.variance(mean) * self.relative
+    def prediction(self, trust: float, *, integrated: bool) -> Prediction:
+        """Predict at the coefficients' posterior mean, or `integrated` over their posterior."""
+        family, fit = self.fit.family, self.fit
+        integrated = integrated and fit.leverage.mean() > _NEGLIGIBLE_LEVERAGE
+        predictor, sd = np.zeros((2, self.design.n_rows))
+        for block in self.design.blocks():
+            predictor[block.rows] = block.times(fit.coefficients)
+            if integrated:
+                sd[block.rows] = np.sqrt(block.quadratic(fit.covariance).clip(0))
+        # Gauss-Hermite quadrature at two points.
+        ends = [family.mean(predictor + side * sd) for side in (-1, 1)[: 1 + integrated]]
+        mean, doubt = np.mean(ends, axis=0), np.var(ends, axis=0)
+        variance = np.mean([family.variance(end) for end in ends], axis=0) * self.relative
         up, down = (family.variance(family.mean(predictor + step)) for step in (0.02, -0.02))
         # By the linear predictor: the derivatives of the mean and of the log variance.
         slopes = family.slope(mean), np.log(up / down) / 0.04
         return Prediction(
             mean=self.centre + self.scale * mean,
-            variance=self.scale**2 * variance,
+            variance=self.scale**2 * (variance + doubt),
             respond=lambda asked: self._respond(asked, variance, *slopes),
             leverage=self.fit.leverage,
             trust=trust,
@@ -225,23 +216,3 @@ class Additive:
     def _keys(self, fit: Fit, part: str) -> np.ndarray:
         task = self.task
         return fit.design.keys + zlib.crc32(f"{task.name} {task.problem.name} {part}".encode())
-
-
-def _first_readings(columns: Sequence[Column]) -> list[Column]:
-    return [column for column in columns if not column.derived]
-
-
-def _candidates(design: Design, unit: float) -> Candidates:
-    """Return every combination of the blocks' sizes, with extra prior mass on no curve at all."""
-    kinds = np.array(design.kinds)[design.terms]
-    blocks = [block for block in CURVES if np.isin(kinds, block).any()]
-    features = np.flatnonzero(np.isin(kinds, [kind for block in blocks for kind in block]))
-    members = np.reshape(
-        [np.isin(kinds[features], b) for b in blocks], (len(blocks), len(features))
-    )
-    shares = np.array([SHARE_OF_BLOCK.get(kind, 1.0) for kind in kinds[features]])
-    choices = list(product(*(CURVES[block].items() for block in blocks)))
-    sizes, chances = np.reshape(choices, (len(choices), len(blocks), 2)).transpose(2, 0, 1)
-    prior = chances.prod(axis=1) * (1 - ALL_LINEAR)
-    prior[0] += ALL_LINEAR
-    return Candidates(features, unit * sizes @ members * shares, prior)

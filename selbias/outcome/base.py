@@ -12,6 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from selbias.data.frames import Column
+from selbias.outcome.clumps import clumps
 from selbias.weighting.base import Problem
 
 # Takes a slice of the rows that reached the stage, and gives the derivatives of q estimates by
@@ -67,6 +68,11 @@ class Task:
     def passed(self) -> np.ndarray:
         """The positions of the rows that passed."""
         return np.flatnonzero(self.problem.selected)
+
+    @cached_property
+    def clumps(self) -> list[Column]:
+        """Which clump each row lies in, for controls that fall into two."""
+        return clumps(self.controls)
 
     @cached_property
     def weights(self) -> np.ndarray:

@@ -7,8 +7,9 @@ import numpy as np
 
 from selbias.glm.families import GAUSSIAN
 from selbias.glm.fit import fit_glm
-from selbias.outcome.additive import Additive, fit_dispersion, mean_design
+from selbias.outcome.additive import Additive, fit_dispersion
 from selbias.outcome.base import Prediction, Task
+from selbias.outcome.terms import mean_design
 
 # Slopes are all but flat. A level that nobody passed in still needs a prior, which is kept wide.
 _WIDE = {"linear": 100.0, "asked": 100.0, "few levels": 2.0}
@@ -39,6 +40,7 @@ class Linear:
         """Fit the model to the rows that passed, and predict for all that reached the stage."""
         centre, scale = task.values.mean(), task.values.std() or 1.0
         y, everyone = (task.values - centre) / scale, mean_design(task, straight=True)
+        carried = 0.0 if task.variance is None else task.variance / scale**2
         fit = fit_glm(
             everyone.take(task.passed),
             y,
@@ -46,8 +48,10 @@ class Linear:
             scales=_WIDE | {"levels": 0.3},
             floors=_WIDE,
             weights=task.weights,
+            # A later stage's line is fitted exactly, which would leave the priors no say.
+            least_dispersion=0.01 * float(np.mean(carried)),
         )
-        squares = (y - fit.mean) ** 2 + (0 if task.variance is None else task.variance / scale**2)
+        squares = (y - fit.mean) ** 2 + carried
         spread, variance = fit_dispersion(task, squares + 1e-12, constant=True)
         model = Additive(task, everyone, fit, np.zeros_like(y), spread, variance, centre, scale)
-        return model.prediction(trust=0.0)
+        return model.prediction(trust=0.0, integrated=False)

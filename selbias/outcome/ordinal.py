@@ -9,8 +9,9 @@ from scipy.special import ndtr, ndtri
 from selbias.errors import DataError
 from selbias.glm.families import GAUSSIAN, ordered_probit
 from selbias.glm.fit import fit_glm
-from selbias.outcome.additive import mean_design, predict_additive
+from selbias.outcome.additive import predict_additive
 from selbias.outcome.base import Prediction, Task
+from selbias.outcome.terms import mean_design
 
 MOST_CATEGORIES = 100
 # The latent variable's SD, in SDs of its noise, where the predictors explain a third of it.

@@ -44,9 +44,6 @@ class Overlap:
         The share of the population inside the empty regions.
     regions : tuple of str
         Each empty region in words, with its variable and its share. Empty if overlap holds.
-    beyond : float
-        The share of the population that was less likely to be selected than anyone who was. Chance
-        alone leaves some, so this is no violation in itself.
     unmeasured : bool
         Whether one of the regions is that of a control's missing values.
     """
@@ -54,7 +51,6 @@ class Overlap:
     supported: np.ndarray
     share: float = 0.0
     regions: tuple[str, ...] = ()
-    beyond: float = 0.0
     unmeasured: bool = False
 
     def require(self) -> None:
@@ -97,12 +93,11 @@ def find_overlap(problem: Problem, logit: np.ndarray | None = None) -> Overlap:
     search.categories()
     search.single_controls()
     search.within_categories()
-    index = search.combinations(logit)
+    search.combinations(logit)
     return Overlap(
         supported=search.left | selected,
         share=float(problem.target[~search.left].sum()),
         regions=tuple(search.regions),
-        beyond=float(problem.target[index < index[selected].min()].sum()),
         unmeasured=search.unmeasured,
     )
 
@@ -157,8 +152,8 @@ class _Search:
                         where = f"where {group.name!r} is {str(level)!r}"
                         self._record(inside, f"{self._interval(column, *ends)} {where}")
 
-    def combinations(self, logit: np.ndarray | None) -> np.ndarray:
-        """Search indices of all the controls, and return the one that best ranks the chances."""
+    def combinations(self, logit: np.ndarray | None) -> None:
+        """Search weighted sums of all the controls, and the fitted log odds."""
         problem = self.problem
         controls = [column for column in problem.controls if not column.derived]
         few = [c for c in controls if len(c.levels or ()) <= _FEW_LEVELS]
@@ -177,7 +172,6 @@ class _Search:
             # Rounding keeps rows with equal controls tied, whatever order they were summed in.
             for inside, *_ in self._cutoffs(index.round(8), self.left, 1, fitted):
                 self._record(inside, self._combination(inside))
-        return indices[-1][0].round(8)
 
     def _closed_levels(self, codes: np.ndarray, size: int) -> np.ndarray:
         problem = self.problem

@@ -163,12 +163,23 @@ def test_a_reference_that_shares_no_value_with_the_sample_is_refused(apart):
     assert find_overlap(problem).share == pytest.approx(1)
 
 
-def test_the_share_beyond_the_selected_is_reported_without_a_refusal():
-    frame = applicants(lambda d: expit(-2.5 + (d.score - 60) / 5), n=600)
-    overlap = search(frame, ["score"])
-    assert not overlap.regions
-    assert overlap.beyond == pytest.approx(np.mean(frame.score < frame.score[frame.hired].min()))
-    assert overlap.beyond > 0.05
+def test_extrapolation_is_the_share_that_capped_weights_cannot_carry():
+    frame = applicants(lambda d: expit(-2.5 + (d.score - 60) / 4), n=3000)
+    chance = expit(-2.5 + (frame.score - 60) / 4)
+    pool = frame.assign(y=frame.score.where(frame.hired) + np.arange(3000) % 7)
+    result = sb.Study(pool, selected="hired", controls=["score"]).mean("y")
+    carried = np.minimum(1, np.sqrt(frame.hired.sum()) * chance / chance.mean())
+    assert result.method.extrapolation == pytest.approx(1 - carried.mean(), abs=0.05)
+    assert result.method.extrapolates
+    assert result.diagnostics.status == "caution"
+
+
+def test_a_handful_of_outcomes_below_a_cut_still_count_as_extrapolation():
+    frame = applicants(lambda d: np.where(d.score > 60, 0.4, 0.006), n=2500)
+    pool = frame.assign(y=frame.score.where(frame.hired) + np.arange(2500) % 7)
+    result = sb.Study(pool, selected="hired", controls=["score"], estimator="model").mean("y")
+    assert result.method.extrapolation > 0.15
+    assert "No problems found" not in repr(result)
 
 
 def test_margins_and_no_controls_leave_nothing_to_check():
