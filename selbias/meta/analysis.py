@@ -68,9 +68,10 @@ def meta_analysis(
     -------
     Result
         The mean of the true values, on their own scale. Its parts are ``sd``, ``new_study`` (ready
-        for ``prior=``) and ``studies``; ``new_study_observed``, with unreliability left in, if any
-        was corrected; and with moderators ``coefficients``, ``residual_sd`` and, by level of each
-        category, ``means``. ``plot("forest")`` draws it.
+        for ``prior=``), ``studies`` (shrunken) and ``studies_alone`` (as given);
+        ``new_study_observed``, with unreliability left in, if any was corrected; and with
+        moderators ``coefficients``, ``residual_sd`` and, by level of each category, ``means``.
+        ``plot("forest")`` draws it.
 
     Raises
     ------

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from selbias.meta.concerns import find_concerns
 from selbias.meta.posterior import Posterior
+from selbias.meta.studies import Studies
 from selbias.results import wording
 from selbias.results.diagnostics import Diagnostics
 from selbias.results.result import Method, Result
@@ -63,7 +65,8 @@ def meta_result(posterior: Posterior, at: Mapping[str, Any] | None, seed: int) -
         )
 
     mean, sd, residual_sd = posterior.moments()
-    new, observed = posterior.new_study(at, np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    new, observed = posterior.new_study(at, rng)
     where = "".join(f", {name} = {value}" for name, value in (at or {}).items())
     parts = {
         "sd": result("sd", "SD of the true values between studies", sd),
@@ -88,18 +91,30 @@ def meta_result(posterior: Posterior, at: Mapping[str, Any] | None, seed: int) -
         studies.labels,
         studies.uncorrected,
     )
+    trace, alone = _trace(posterior, mean, parts), _alone(studies, mean.shape, rng)
+    parts["studies_alone"] = result(
+        studies.name, "Each study as it was given", alone, studies.labels, studies.uncorrected
+    )
     return result(
         studies.name,
         f"Mean {studies.subject}",
         mean,
         uncorrected=np.average(studies.uncorrected, weights=studies.errors**-2),
         parts=parts,
-        trace=_trace(posterior, mean, parts),
+        trace=trace,
     )
 
 
+def _alone(studies: Studies, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Return draws on the exact quantiles of each study's own normal error."""
+    count = np.prod(shape)
+    normals = np.tile(ndtri(np.arange(0.5, count) / count)[:, None], len(studies.labels))
+    errors = rng.permuted(normals, axis=0).reshape(*shape, -1) * studies.errors
+    return studies.own(studies.estimates + errors)
+
+
 def _trace(posterior: Posterior, mean: np.ndarray, parts: Mapping[str, Result]) -> "DataTree":
-    """Gather what is reported, each study's artefacts and its own interval, for ArviZ and plots."""
+    """Gather what is reported and each study's artefacts, for ArviZ."""
     from arviz_base import from_dict
 
     studies = posterior.studies
@@ -111,12 +126,8 @@ def _trace(posterior: Posterior, mean: np.ndarray, parts: Mapping[str, Result]) 
         "posterior": draws,
         "sample_stats": {"diverging": posterior.trace["sample_stats"]["diverging"].to_numpy()},
         "observed_data": {"reported": studies.own(studies.estimates)},
-        "constant_data": {
-            end: studies.own(studies.estimates + side * 1.96 * studies.errors)
-            for end, side in (("lower", -1), ("upper", 1))
-        },
     }
     if studies.correlation is None:
         groups["log_likelihood"] = {"reported": posterior.log_likelihood()}
-    dims |= {name: ["study"] for name in ("reported", "lower", "upper", *posterior.artefacts)}
+    dims |= {name: ["study"] for name in ("reported", *posterior.artefacts)}
     return from_dict(groups, coords=coords, dims=dims)

@@ -24,26 +24,35 @@ if TYPE_CHECKING:
 _MEAN, _MODERATOR, TAU = 1.0, 0.5, 0.15
 # The mean and SD of the prior on an artefact's centre, and the scale of the half-normal on its SD.
 _U, _RELIABILITY = (-0.25, 0.5, 0.2), (1.0, 1.5, 0.7)
+# Studies and terms are padded to multiples of these with ones that hold no evidence, so that most
+# analyses of one kind share a compiled model.
+_STUDY_STEP, _TERM_STEP = 64, 4
 
 
 def sample_posterior(
     studies: Studies, design: np.ndarray, tau_scale: float, **settings: Any
 ) -> "DataTree":
     """Sample by NUTS, and again with smaller steps if any transition diverged."""
-    rows = [studies.estimates, studies.errors, studies.bias, *studies.linearised()]
+    (count, terms), joint = design.shape, studies.correlation is not None
+    rows = [studies.estimates, 1 / studies.errors, studies.bias, *studies.linearised()]
     for artefact in studies.artefacts.values():
         rows += [artefact.reported, artefact.precision, artefact.perfect]
     # Arrays travel stacked, because each separate one adds to the time that nutpie compiles.
-    data = [*rows, np.full(len(design), tau_scale), *design.T]
-    if joint := studies.correlation is not None:
-        data += list(np.linalg.inv(np.linalg.cholesky(studies.correlation)))
-    attenuation = studies.attenuation if studies.bias.any() else None
-    compiled = _compiled(*design.shape, tuple(studies.artefacts), attenuation, joint)
-    compiled = compiled.with_data(data=np.array(data, dtype=float))
+    width, slots = count + -count % _STUDY_STEP, terms + -terms % _TERM_STEP
+    data = np.zeros((len(rows) + 1 + slots + joint * width, width))
+    data[: len(rows) + 1 + terms, :count] = [*rows, np.full(count, tau_scale), *design.T]
+    if studies.correlation is not None:
+        data[-width:][:count, :count] = np.linalg.inv(np.linalg.cholesky(studies.correlation))
+    attenuation = studies.attenuation if studies.artefacts else None
+    compiled = _compiled(width, slots, tuple(studies.artefacts), attenuation, joint)
+    compiled = compiled.with_data(data=data)
     for target_accept in (0.85, 0.99):
         trace = sample(compiled, target_accept=target_accept, **settings)
         if not trace["sample_stats"]["diverging"].any():
             break
+    padded = trace["posterior"].to_dataset()
+    real = {f"{name}_dim_0": slice(count) for name in ("effect", *studies.artefacts)}
+    trace["posterior"] = padded.isel({"beta_dim_0": slice(terms), **real})
     return trace
 
 
@@ -67,7 +76,7 @@ def _compiled(
         fixed = 6 + 3 * len(names)
         shape = (fixed + terms + joint * count, count)
         data = pm.Data("data", np.ones(shape), shape=shape)
-        estimates, errors, bias, *linearised = (data[row] for row in range(5))
+        estimates, sharpness, bias, *linearised = (data[row] for row in range(5))
         beta = pm.Normal("beta", 0, np.r_[_MEAN, np.full(terms - 1, _MODERATOR)], shape=terms)
         tau = pm.Deterministic("tau", data[fixed - 1, 0] * pm.HalfStudentT("tau_unit", 4, 1))
         mean = (beta[:, None] * data[fixed : fixed + terms]).sum(axis=0)
@@ -83,8 +92,8 @@ def _compiled(
             artefacts[name] = own_scale(name, free, perfect, pt)
         if attenuation is not None:
             seen = attenuation(pt.tanh(expected), artefacts).r
-            expected = pt.arctanh(seen) + bias * seen
-        residuals = (estimates - expected) / errors
+            expected = pt.arctanh(seen)
+        residuals = (estimates - expected - bias * pt.tanh(expected)) * sharpness
         if joint:
             residuals = data[fixed + terms :] @ residuals
         pm.Potential("estimates", -(residuals**2).sum() / 2)

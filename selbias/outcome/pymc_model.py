@@ -10,7 +10,7 @@ import pandas as pd
 from selbias.errors import DataError, listing
 from selbias.outcome.base import Prediction, Task
 from selbias.outcome.compiled import Compiled
-from selbias.outcome.recording import censoring_of, draw_upper_limits, to_outcome
+from selbias.outcome.recording import censor, censoring_of, to_outcome
 from selbias.outcome.replicates import Replicates
 from selbias.outcome.stand_ins import columns_with_gaps, with_stand_ins
 from selbias.progress import progress
@@ -61,10 +61,12 @@ class SampledOutcome(Sampled):
         draws = points(trace, free, kept_draws(trace, count, _MOST_CELLS))
         fit = np.array([compiled.log_likelihood(*point) for point in draws], dtype=np.float32)
         replicates = np.empty((2, len(draws), count), dtype=np.float32)
-        record, centre = _recorder(task, observed, hidden), task.values.mean()
+        rng, centre = np.random.default_rng(seed), task.values.mean()
         for at in progress(range(len(draws)), "Predicting"):
             for replicate in replicates:
-                replicate[at] = own_units(record(*compiled.simulate(*draws[at]))) - centre
+                values, *limits = compiled.simulate(*draws[at])
+                values = censor(values, limits, hidden, observed, task.passed, rng)
+                replicate[at] = own_units(values) - centre
         if not np.isfinite(replicates).all():
             raise DataError(
                 "The outcome model predicts values that are not finite for some of the "
@@ -195,19 +197,3 @@ def _alike(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
     return [a.shape for a in first] == [b.shape for b in second] and all(
         np.allclose(a, b, rtol=1e-6, atol=1e-12) for a, b in zip(first, second, strict=True)
     )
-
-
-def _recorder(task: Task, observed: np.ndarray, hidden: list[bool]) -> Callable[..., np.ndarray]:
-    """Return the function that censors a replicate; a `hidden` limit is drawn for every row."""
-    rng = np.random.default_rng(task.problem.seed)
-
-    def record(values: np.ndarray, *limits: np.ndarray) -> np.ndarray:
-        for sign, limit, unknown in zip((-1, 1), limits, hidden, strict=False):
-            upper = sign * np.broadcast_to(limit, values.shape)
-            if unknown:
-                censored = sign * observed >= upper[task.passed]
-                upper = draw_upper_limits(sign * observed, censored, values.shape, rng)
-            values = sign * np.minimum(sign * values, upper)
-        return values
-
-    return record

@@ -1,6 +1,6 @@
 """From what a user's model observes to the outcome as the table records it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,28 @@ def censoring_of(variable: Any) -> tuple[Any, list[Any]]:
     return variable, []
 
 
-def draw_upper_limits(
+def censor(
+    values: np.ndarray,
+    limits: Sequence[np.ndarray],
+    hidden: Sequence[bool],
+    observed: np.ndarray,
+    passed: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Hold every row's value within the lower and upper limits, if there are any.
+
+    A `hidden` limit is known only for the rows that `passed`, so each row draws one.
+    """
+    for sign, limit, unknown in zip((-1, 1), limits, hidden, strict=False):
+        upper = sign * np.broadcast_to(limit, values.shape)
+        if unknown:
+            censored = sign * observed >= upper[passed]
+            upper = _draw_upper_limits(sign * observed, censored, values.shape, rng)
+        values = sign * np.minimum(sign * values, upper)
+    return values
+
+
+def _draw_upper_limits(
     observed: np.ndarray, censored: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator
 ) -> np.ndarray:
     """Draw limits from their Kaplan-Meier distribution, in which an uncensored value hides one."""

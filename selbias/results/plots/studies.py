@@ -16,22 +16,20 @@ _MOST_LABELLED = 60
 
 def forest(result: Plottable, ax: "Axes | None", *, sort: bool = True) -> "Axes":
     """Draw each study as reported and as shrunken, then the mean and a new study's prediction."""
-    trace, table = result.trace, result.parts["studies"].summary()
-    reported = trace["observed_data"]["reported"].to_numpy()
-    lower, upper = (trace["constant_data"][end].to_numpy() for end in ("lower", "upper"))
-    count = len(table)
+    table, alone = (result.parts[name].summary() for name in ("studies", "studies_alone"))
+    count, columns = len(table), ["lower", "estimate", "upper"]
     order = np.argsort(-table["estimate"].to_numpy(), kind="stable") if sort else np.arange(count)
     # Many studies share the height of `_MOST_LABELLED` rows, and go without their labels.
     step = min(1, _MOST_LABELLED / count)
     rows, end = step * order.argsort(), round(step * count)
     ax = style.axes(ax, size=(6.8, 2.4 + 0.2 * end))
     for name, colour, shift, (low, middle, high) in (
-        ("each study alone", style.UNCORRECTED, 0.18, (lower, reported, upper)),
+        ("each study alone", style.UNCORRECTED, 0.18, alone[columns].T.to_numpy()),
         (
             "true value, shrunken",
             style.CORRECTED,
             -0.18,
-            table[["lower", "estimate", "upper"]].T.to_numpy(),
+            table[columns].T.to_numpy(),
         ),
     ):
         ax.hlines(rows + shift * step, low, high, color=colour, linewidth=1.4 * step**0.5)

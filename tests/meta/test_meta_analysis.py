@@ -1,0 +1,231 @@
+import pickle
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.special import softmax
+
+import selbias as sb
+from benchmarks.meta_analysis import literature
+from selbias.meta.artefacts import Attenuation
+from selbias.meta.model import TAU
+from selbias.results.result import Method
+
+QUICK = {"draws": 1000, "tune": 200, "chains": 2}
+NAMES = {"ri": "r", "ni": "n", "rxyi": "r", "rxxi": "reliability_x", "ryyi": "reliability_y"}
+
+
+@pytest.fixture(scope="module")
+def published(reference):
+    """Return a case's table and R's answer."""
+    known = reference("meta_analysis")
+
+    def case(name):
+        found = next(case for case in known["cases"] if case["id"] == name)
+        table = pd.DataFrame(known["datasets"][found["inputs"]["data"]]["table"])
+        return table.rename(columns=NAMES | {"ux": "u_x"}), found["outputs"]
+
+    return case
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    kind = np.resize(["clerical", "managerial"], 40)
+    both = [literature(20, mean, 0.05, "none", rng) for mean in (0.2, 0.5)]
+    rows = pd.concat(both).sort_index(kind="stable").reset_index(drop=True)
+    return rows.assign(kind=kind, year=rng.integers(1980, 2020, 40))
+
+
+@pytest.fixture(scope="module")
+def meta(table):
+    return sb.meta_analysis(table, moderators=["kind", "year"], at={"kind": "managerial"}, **QUICK)
+
+
+def result_of(mean, sd, seed, name="mean"):
+    draws = np.random.default_rng(seed).permutation(stats.norm.ppf(np.arange(0.5, 4000) / 4000))
+    return sb.Result(
+        name=name,
+        title=name,
+        estimate=mean,
+        uncorrected=mean,
+        draws=mean + sd * draws[None],
+        method=Method(estimator="model"),
+    )
+
+
+def test_agrees_with_metafor(published):
+    table, expected = published("mcdaniel1994/fisher_z/struct/z")
+    meta = sb.meta_analysis(table.dropna(subset="struct"), moderators="struct", **QUICK)
+    found = meta.coefficients.summary()
+    # metafor leaves in the bias of Fisher's z, r / 2(n − 1), which is about 0.002 here.
+    assert list(found["estimate"]) == pytest.approx(list(expected["estimate"].values()), abs=0.005)
+    assert list(found["sd"]) == pytest.approx(list(expected["se"].values()), rel=0.08)
+    assert meta.trace["posterior"]["tau"].median() == pytest.approx(expected["tau2"] ** 0.5, 0.03)
+
+    table, expected = published("mcdaniel1994/fisher_z/no_moderator/z")
+    meta, expected = sb.meta_analysis(table, **QUICK), expected["predicted_as_r"]["all"]
+    assert meta.new_study.interval() == pytest.approx(expected["prediction_interval"], abs=0.025)
+    # metafor's value is the median true correlation, which lies a little above their mean.
+    assert meta.interval() == pytest.approx(np.subtract(expected["ci"], 0.007), abs=0.005)
+
+
+def test_agrees_with_psychmeta(published):
+    table, expected = published("uvirr/indirect/default")
+    true, operational = (sb.meta_analysis(table, operational=o, **QUICK) for o in (False, True))
+    for meta, part in [(true, "true_score"), (operational, "validity_generalization_x")]:
+        assert meta.estimate == pytest.approx(expected[part]["mean_rho"], abs=0.02)
+        assert meta.interval() == pytest.approx(expected[part]["ci95"], abs=0.03)
+        assert meta.sd.estimate == pytest.approx(expected[part]["sd_rho"], abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "columns"),
+    [
+        ("uvdrr/reliability_only", "none", ["reliability_x", "reliability_y"]),
+        ("uvdrr/direct_range_only", "ii", ["u_x"]),
+        ("uvdrr/direct_alpha", "ii", ["u_x", "reliability_x", "reliability_y"]),
+        ("uvirr/indirect", "iv", ["u_x", "reliability_x", "reliability_y"]),
+    ],
+)
+def test_attenuation_undoes_psychmetas_correction_of_each_study(published, name, case, columns):
+    table, expected = published(f"{name}/plain")
+    corrected = np.array(expected["studies"]["rho"])
+    seen = Attenuation(case)(corrected, {column: table[column].to_numpy() for column in columns})
+    assert seen.r == pytest.approx(table["r"].to_numpy(), abs=1e-6)
+
+
+def test_the_posterior_is_the_one_that_quadrature_gives(table):
+    few = table.head(6)
+    meta = sb.meta_analysis(few, draws=4000, tune=300, chains=2)
+    mean, tau = np.meshgrid(np.linspace(-0.6, 1.2, 301), np.arange(0.002, 1.2, 0.004))
+    z = np.arctanh(few["r"]) - few["r"] / (2 * (few["n"] - 1))
+    spread = np.sqrt(tau[..., None] ** 2 + 1 / (few["n"].to_numpy() - 3))
+    density = stats.norm.logpdf(z.to_numpy(), mean[..., None], spread).sum(axis=-1)
+    mass = softmax(density - mean**2 / 2 + stats.t.logpdf(tau / TAU, 4))
+    new = np.arctanh(meta.new_study.draws)
+    assert meta.trace["posterior"]["tau"].mean() == pytest.approx((mass * tau).sum(), rel=0.04)
+    for level in (0.05, 0.5, 0.95):
+        below = (mass * stats.norm.cdf(np.quantile(new, level), mean, tau)).sum()
+        assert below == pytest.approx(level, abs=0.02)
+
+
+def test_artefacts_that_most_studies_lack_are_borrowed():
+    studies = literature(60, 0.5, 0.08, "iv", np.random.default_rng(0), unreported=0.7)
+    meta = sb.meta_analysis(studies, case="iv", **QUICK)
+    assert meta.uncorrected < studies["true"].mean() - 0.2
+    assert meta.estimate == pytest.approx(studies["true"].mean(), abs=0.04)
+    assert any("give no u_x" in note for note in meta.notes)
+    assert meta.new_study_observed.estimate < 0.85 * meta.new_study.estimate
+
+
+def test_moderators_explain_the_spread_and_aim_the_prediction(meta):
+    assert meta.coefficients.estimate["kind[T.managerial]"] == pytest.approx(0.3, abs=0.06)
+    assert meta.coefficients.estimate["year"] == pytest.approx(0, abs=0.003)
+    assert list(meta.means.estimate) == pytest.approx(np.tanh([0.2, 0.5]), abs=0.04)
+    assert meta.new_study.estimate == pytest.approx(np.tanh(0.5), abs=0.04)
+    assert meta.residual_sd.estimate < 0.08 < 0.12 < meta.sd.estimate
+
+
+def test_shrunken_studies_are_nearer_the_truth(meta, table):
+    shrunken, alone = (np.mean((r - table["true"]) ** 2) for r in (meta.studies.estimate, table.r))
+    assert shrunken < 0.6 * alone
+
+
+def test_loo_prefers_the_moderator_that_matters(meta, table):
+    plain = sb.meta_analysis(table, **QUICK)
+    assert az.loo(meta.idata).elpd > az.loo(plain.idata).elpd + 10
+
+
+def test_the_forest_plot_has_each_study_the_mean_and_the_prediction(meta):
+    labels = [label.get_text() for label in meta.plot("forest").get_yticklabels()]
+    assert labels[0] == str(meta.studies.estimate.idxmax())
+    assert [label.partition(":")[0] for label in labels[40:]] == ["", "mean", "a new study"]
+
+
+def test_it_survives_saving_and_pickling(meta, tmp_path):
+    meta.save(tmp_path / "meta.nc")
+    for copy in (sb.load_result(tmp_path / "meta.nc"), pickle.loads(pickle.dumps(meta))):
+        assert copy.to_dict() == meta.to_dict()
+        assert np.array_equal(copy.new_study.draws, meta.new_study.draws)
+        assert len(copy.plot("forest").get_yticklabels()) == 43
+
+
+def test_results_pool_alike_in_any_units():
+    means = [9.0, 10.5, 10.0, 12.0, 8.5, 11.0]
+    small, large = (
+        sb.meta_analysis([result_of(k * m, k * 0.5, i) for i, m in enumerate(means)], **QUICK)
+        for k in (1, 1e6)
+    )
+    assert small.estimate == pytest.approx(np.mean(means), abs=0.06)
+    assert small.sd.estimate == pytest.approx(np.sqrt(np.var(means, ddof=1) - 0.25), rel=0.15)
+    assert np.divide(large.interval(), 1e6) == pytest.approx(small.interval(), abs=0.25)
+
+
+def test_one_employers_sites_are_drawn_together():
+    rng = np.random.default_rng(0)
+    example = sb.examples.hiring_example(n=2400)
+    pool = example.data.assign(site=rng.choice(list("ABCDEFGHIJ"), 2400))
+    study = sb.Study(pool, selected="hired", controls=["score", "interview"], estimator="weights")
+    sites = study.correlation("score", "performance", by="site")
+    pooled = sb.meta_analysis(sites, **QUICK)
+    assert list(pooled.studies.estimate.index) == list("ABCDEFGHIJ")
+    errors = [((r.estimate - example.true_r) ** 2).mean() for r in (pooled.studies, sites)]
+    assert errors[0] < 0.6 * errors[1]
+
+
+def test_a_prediction_sharpens_a_local_study_and_a_conflict_is_flagged(meta, table):
+    pool = sb.examples.hiring_example(n=400).data
+    study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+    both = study.correlation("score", "performance", prior=meta)
+    prior, alone = (np.arctanh(part.draws).ravel() for part in (meta.new_study, both.data_alone))
+    likelihood = stats.norm.pdf(prior, alone.mean(), alone.std())
+    expected = np.quantile(prior, [0.1, 0.5, 0.9], weights=likelihood, method="inverted_cdf")
+    assert np.quantile(np.arctanh(both.draws), [0.1, 0.5, 0.9]) == pytest.approx(
+        expected, abs=0.015
+    )
+    negative = sb.meta_analysis(table.assign(r=-table["r"] / 3), **QUICK)
+    concerns = study.correlation("score", "performance", prior=negative).diagnostics.concerns
+    assert "prior" in [concern.check for concern in concerns]
+
+
+def test_small_studies_that_found_more_are_a_concern(table):
+    biased = table.assign(r=0.1 + 2.5 / np.sqrt(table["n"]) + (table["r"] - table["true"]) / 2)
+    concerns = sb.meta_analysis(biased, **QUICK).diagnostics.concerns
+    assert "small_studies" in [concern.check for concern in concerns]
+
+
+@given(st.floats(-0.9, 0.9), st.floats(0.5, 1), st.floats(0.7, 0.95), st.floats(0.4, 1))
+def test_case_iv_is_the_inverse_of_the_classical_correction(true, u, x, y):
+    artefacts = {"u_x": np.array(u), "reliability_x": np.array(x), "reliability_y": np.array(y)}
+    seen = Attenuation("iv")(true, artefacts)
+    u_true = u * np.sqrt(x / (1 - u**2 * (1 - x)))
+    restricted = seen.r / np.sqrt(x * y)
+    back = restricted / np.sqrt(u_true**2 + (1 - u_true**2) * restricted**2)
+    assert back == pytest.approx(true, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda t: t.head(1), {}, "at least two"),
+        (lambda t: t.assign(r=100 * t.r), {}, "between -1 and 1"),
+        (lambda t: t.assign(n=t.n.mask(t.index == 3)), {}, "sample size"),
+        (lambda t: t.drop(columns="n"), {}, "'n'"),
+        (lambda t: t.assign(reliability_y=80), {}, "at most 1"),
+        (lambda t: t.assign(u_x=0.7), {"case": "iv"}, "needs 'reliability_x'"),
+        (lambda t: t, {"case": "iii"}, "case must be"),
+        (lambda t: t, {"moderators": "knid"}, "Did you mean 'kind'"),
+        (lambda t: t, {"moderators": "kind", "at": {"kind": "sales"}}, "No study has"),
+        (lambda t: t.assign(k=t.kind), {"moderators": ["kind", "k"]}, "repeats another"),
+        (lambda t: [result_of(1, 1, 0)] * 2, {}, "repeat others"),
+        (lambda t: [result_of(0, 1, 0), result_of(0, 0.1, 1, "correlation")], {}, "one quantity"),
+    ],
+)
+def test_unusable_input_is_refused(table, change, options, message):
+    with pytest.raises(sb.DataError, match=message):
+        sb.meta_analysis(change(table), **options)

@@ -1,0 +1,215 @@
+from dataclasses import replace
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import selbias as sb
+from benchmarks.overlap import problem_of
+from benchmarks.own_outcome_model import APPLICANTS, SITES, applicants, build
+from selbias.outcome import Bambi, PyMCModel, Task
+from selbias.outcome.recording import censor, to_outcome
+from selbias.outcome.replicates import Replicates
+from selbias.outcome.stand_ins import with_stand_ins
+from selbias.weighting.likelihood import pointwise
+
+OWN = PyMCModel(build, draws=1000, tune=200, chains=2)
+
+
+def pool(world="right", seed=0):
+    rng = np.random.default_rng(seed)
+    everyone = applicants(world, APPLICANTS, rng.standard_normal(SITES), rng)
+    return everyone.assign(y=everyone.y.where(everyone.hired)), everyone.y
+
+
+def study(frame, model=OWN, **options):
+    controls = ["score", "interview"]
+    return sb.Study(frame, selected="hired", controls=controls, outcome_model=model, **options)
+
+
+def task_of(frame, name="y"):
+    hired = frame.hired.to_numpy()
+    problem = replace(problem_of(frame[["score"]], hired), frame=frame, name="hired")
+    return Task(problem=problem, name=name, values=frame[name].to_numpy(float)[hired])
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return study(pool()[0])
+
+
+@pytest.mark.parametrize("prior_sd", [100, 0.1])
+def test_the_jackknife_and_the_priors_share_are_those_of_a_conjugate_regression(prior_sd):
+    frame, rng = pool()[0], np.random.default_rng(0)
+    task, x = task_of(frame), np.column_stack([np.ones(len(frame)), frame.score])
+    seen = x[task.passed]
+    covariance = np.linalg.inv(seen.T @ seen + np.eye(2) / prior_sd**2)
+    centre = covariance @ seen.T @ task.values
+    means = rng.multivariate_normal(centre, covariance, 10_000) @ x.T
+    replicates = means + rng.standard_normal((2, *means.shape)) - task.values.mean()
+    fit = stats.norm.logpdf(task.values, means[:, task.passed])
+    prediction = Replicates.of(task, replicates.astype("f4"), fit.astype("f4")).prediction()
+    assert prediction.mean == pytest.approx(x @ centre, abs=0.035)
+    assert prediction.variance.mean() == pytest.approx(1 + np.mean(x @ covariance * x) * 2, 0.003)
+
+    by_mean = x / len(x) * [1, 1e6]
+    response = prediction.respond(lambda rows: (by_mean[rows], 0 * by_mean[rows]))
+    gradient = covariance @ x.T @ by_mean
+    rows = (task.values - seen @ centre)[:, None] * seen @ gradient
+    errors = np.linalg.norm(response.rows - rows, axis=0) / np.linalg.norm(rows, axis=0)
+    assert errors.max() < 0.06
+    total = (response.rows**2).sum(axis=0) + (response.unsettled[0][1] ** 2).sum(axis=0)
+    assert total == pytest.approx((by_mean.T @ x @ gradient).diagonal(), rel=0.06)
+
+
+def test_a_line_alone_is_least_squares_with_its_standard_error():
+    frame = pool(seed=1)[0]
+    mean = study(frame, estimator="model").mean("y")
+    x = np.column_stack([np.ones(len(frame)), frame.score, frame.interview])
+    seen, y = x[frame.hired], frame.y.dropna().to_numpy()
+    slopes, (squares,), *_ = np.linalg.lstsq(seen, y)
+    variance = squares / (len(y) - 3) * x.mean(0) @ np.linalg.inv(seen.T @ seen) @ x.mean(0)
+    assert mean.estimate == pytest.approx((x @ slopes).mean(), abs=0.015)
+    assert mean.draws.std() == pytest.approx(np.sqrt(variance + (x @ slopes).var() / 600), 0.15)
+
+
+def test_weighted_residuals_mend_a_missing_curve():
+    frame = pool()[0]
+    everyone = frame.score**2 + np.random.default_rng(0).normal(0, 0.3, len(frame))
+    fitted = study(frame.assign(y=everyone.where(frame.hired)))
+    alone = study(frame.assign(y=everyone.where(frame.hired)), estimator="model")
+    truth = frame.score.corr(everyone)
+    assert alone.correlation("score", "y").interval()[0] > truth + 0.2
+    assert fitted.correlation("score", "y").estimate == pytest.approx(truth, abs=0.2)
+
+
+def test_every_estimand_follows_from_one_fit(fitted):
+    default = study(pool()[0], None)
+    questions = [
+        lambda s: s.correlation("score", "y", method="spearman"),
+        lambda s: s.regression("y ~ score + interview"),
+        lambda s: s.quantile("y", [0.25, 0.75]),
+        lambda s: s.correlation("interview", "y", given="score"),
+    ]
+    results = [ask(fitted) for ask in questions]
+    for own, usual in zip(results, (ask(default) for ask in questions), strict=True):
+        assert np.ravel(own.estimate) == pytest.approx(np.ravel(usual.estimate), abs=0.06)
+        assert own.draws.std(axis=1) == pytest.approx(usual.draws.std(axis=1), rel=0.3)
+        assert own.trace["posterior"].equals(results[0].trace["posterior"])
+
+
+def test_the_trace_serves_arviz_and_is_saved_without_rows(fitted, tmp_path):
+    result, hires = fitted.mean("y"), pool()[0].dropna()
+    trace = result.trace
+    draw = {name: values.values[1, 7] for name, values in trace["posterior"].items()}
+    mean = draw["a"] + hires[["score", "interview"]] @ draw["b"]
+    fit = stats.norm.logpdf(hires.y, mean + draw["spread"] * draw["z"][hires.site], draw["sd"])
+    assert trace["log_likelihood"]["y"].values[1, 7] == pytest.approx(fit, rel=1e-5)
+    assert list(trace["observed_data"]["row"]) == list(hires.index)
+    assert az.loo(result.idata).elpd == pytest.approx(az.loo(trace).elpd, abs=0.1)
+    assert (result.method.outcome, result.diagnostics.sampler.r_hat < 1.02) == ("pymc", True)
+
+    result.save(tmp_path / "mean.nc")
+    loaded = sb.load_result(tmp_path / "mean.nc").trace
+    assert loaded["posterior"]["b"].equals(trace["posterior"]["b"])
+    assert set(loaded.children) == {"posterior", "sample_stats"}
+
+
+def test_a_multilevel_ordinal_formula_predicts_for_a_site_without_hires():
+    frame, everyone = pool("right, sites differ", seed=2)
+    ratings = pd.Series(np.array([10, 20, 40, 50])[np.digitize(everyone, [-0.8, 0, 0.8])])
+    hired = frame.hired & (frame.site != 4)
+    frame = frame.assign(hired=hired, y=ratings.where(hired), site="s" + frame.site.astype(str))
+    model = Bambi("y ~ score + interview + (1|site)", "cumulative", draws=500, tune=300, chains=2)
+    fitted = study(frame, model)
+    result = fitted.correlation("score", "y")
+    assert result.estimate == pytest.approx(frame.score.corr(ratings), abs=0.08)
+    assert fitted.mean("y").estimate == pytest.approx(ratings.mean(), abs=2)
+    assert set(np.unique(result.trace["posterior_predictive"]["y"].round())) == {10, 20, 40, 50}
+    posterior = result.trace["posterior"]
+    unseen = posterior["1|site"].sel(site__factor_dim="s4")
+    assert unseen.std() == pytest.approx(np.sqrt((posterior["1|site_sigma"] ** 2).mean()), 0.15)
+
+
+def test_only_the_selected_enter_a_censored_likelihood():
+    frame = pool()[0]
+    frame = frame.assign(y=frame.y.clip(upper=1), status=np.where(frame.y > 1, "right", "none"))
+    task, hires = task_of(frame.assign(status=frame.status.where(frame.hired))), frame.dropna()
+    model = Bambi("censored(y, status) ~ 0 + score").model(with_stand_ins(task))
+    found = pointwise(model, task.passed).eval(
+        {model["score"]: 0.4, model["sigma"]: 0.9}, mode="FAST_COMPILE"
+    )
+    normal = stats.norm(0.4 * hires.score, 0.9)
+    assert found == pytest.approx(np.where(hires.y < 1, normal.logpdf(hires.y), normal.logsf(1)))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_limits_known_only_where_they_bit_are_drawn_from_their_distribution(sign):
+    rng = np.random.default_rng(0)
+    true, limit, fresh = rng.normal([[0], [0.5], [-1]], 1, (3, 20_000))
+    observed = np.minimum(true, limit)
+    given = [np.array(-np.inf), np.where(true > limit, observed, np.inf)][::sign]
+    limits, hidden = [sign * one for one in given], [False, True][::sign]
+    recorded = censor(sign * fresh, limits, hidden, sign * observed, np.arange(20_000), rng)
+    assert stats.ks_2samp(sign * recorded, np.minimum(fresh, limit)).statistic < 0.015
+
+
+@given(st.floats(-50, 50), st.floats(0.01, 50), st.sampled_from([np.positive, np.log, np.sqrt]))
+def test_a_model_may_observe_the_outcome_on_another_scale(origin, unit, scale):
+    values, new = np.random.default_rng(0).lognormal(size=(2, 50))
+    back = to_outcome(origin + unit * scale(values), values, "y", coded=False)
+    assert back(origin + unit * scale(new)) == pytest.approx(new, rel=1e-6)
+
+
+def line(frame, predictor="score", outcome="y"):
+    with pm.Model() as model:
+        pm.Normal("fit", pm.Normal("b") * frame[predictor].to_numpy(), observed=frame[outcome])
+    return model
+
+
+def two_outcomes(frame):
+    with line(frame) as model:
+        pm.Normal("other", model["b"], observed=frame.interview)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (lambda frame: line(frame, "training"), r"columns with gaps \('training'\)"),
+        (Bambi("y ~ score + training"), "known for everyone"),
+        (lambda frame: line(frame.head(50)), "each of the 600 rows"),
+        (lambda frame: line(frame.sort_values("score")), "not those of 'y', row for row"),
+        (lambda frame: line(frame, outcome="interview"), "outcome='rating'"),
+        (two_outcomes, "no other data"),
+        (lambda frame: None, "got NoneType"),
+        (Bambi("y ~ scor"), "could not build"),
+        (line(pool()[0].dropna()), "takes a function"),
+    ],
+)
+def test_unusable_models_are_refused(model, message):
+    frame = pool()[0]
+    frame["training"] = (frame.score + frame.interview**2).where(frame.hired)
+    before = frame.copy()
+    with pytest.raises(sb.DataError, match=message):
+        study(frame, model).mean("y")
+    assert frame.equals(before)
+
+
+@pytest.mark.parametrize(
+    ("formula", "outcome"),
+    [("np.log(pay) ~ x", "pay"), ("censored(t, s) ~ x", "t"), ("`job fit` ~ x", "job fit")],
+)
+def test_a_formula_names_its_outcome(formula, outcome):
+    assert Bambi(formula).outcome == outcome
+
+
+@pytest.mark.parametrize("formula", ["score + site", "weighted(y, w) ~ score"])
+def test_a_formula_needs_a_plain_outcome(formula):
+    with pytest.raises(sb.DataError, match="needs an outcome"):
+        Bambi(formula)
