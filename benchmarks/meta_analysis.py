@@ -13,9 +13,8 @@ import pandas as pd
 from scipy.special import expit, roots_hermitenorm
 
 import selbias as sb
-from selbias.results.priors import with_prior
 
-QUICK = {"draws": 500, "tune": 200, "chains": 2}
+QUICK = {"draws": 400, "tune": 120, "chains": 2}
 ARTEFACTS = ["u_x", "reliability_x", "reliability_y"]
 
 
@@ -86,8 +85,8 @@ def coverage(repetitions: int) -> pd.DataFrame:
     return pd.DataFrame(rows).groupby(["case", "studies"]).mean()
 
 
-def local_study(true: float, rule: str, rng: np.random.Generator, seed: int) -> sb.Result:
-    """Return the default estimate from 100 hires among 400 applicants."""
+def local_study(true: float, rule: str, rng: np.random.Generator, seed: int) -> sb.Study:
+    """Return a study of about 100 hires among 400 applicants."""
     score, other, luck = rng.standard_normal((3, 400))
     merit = (score + 0.7 * other) / np.hypot(1, 0.7)
     if rule == "chance":
@@ -96,14 +95,13 @@ def local_study(true: float, rule: str, rng: np.random.Generator, seed: int) -> 
         hired = merit > np.quantile(merit, 0.75)
     performance = true * score + np.sqrt(1 - true**2) * (0.2 * other + np.sqrt(0.96) * luck)
     pool = pd.DataFrame({"score": score, "interview": 0.3 * score + other, "hired": hired})
-    study = sb.Study(
+    return sb.Study(
         pool.assign(performance=np.where(hired, performance, np.nan)),
         selected="hired",
         controls=["score", "interview"],
         seed=seed,
         **({} if rule == "chance" else {"estimator": "model"}),
     )
-    return study.correlation("score", "performance")
 
 
 def prior(repetitions: int) -> pd.DataFrame:
@@ -116,13 +114,14 @@ def prior(repetitions: int) -> pd.DataFrame:
         for rule in ("chance", "top-down"):
             true = np.tanh(rng.normal(0.3, 0.12))
             try:
-                alone = local_study(true, rule, rng, seed)
+                study = local_study(true, rule, rng, seed)
+                both = study.correlation("score", "performance", prior=meta.new_study)
             except sb.OverlapError:
                 rows.append({"rule": rule, "evidence": "refused"})
                 continue
             for name, result in [
-                ("alone", alone),
-                ("with prior", with_prior(alone, meta.new_study)),
+                ("alone", both.data_alone),
+                ("with prior", both),
             ]:
                 rows.append(
                     {

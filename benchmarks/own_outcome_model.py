@@ -84,7 +84,7 @@ def one_pool(world: str, seed: int) -> list[dict]:
     truth = {"r": everyone["score"].corr(everyone["y"]), "mean": everyone["y"].mean()}
     pool["y"] = pool["y"].where(pool["hired"])
     design: dict[str, Any] = {"selected": "hired", "controls": ["score", "interview"], "seed": seed}
-    own = sb.outcome.PyMCModel(build, draws=400, tune=150, chains=2)
+    own = sb.outcome.PyMCModel(build, draws=300, tune=120, chains=2)
     studies = {"your model": sb.Study(pool, outcome_model=own, **design)}
     studies["default"] = sb.Study(pool, **design)
     found = {

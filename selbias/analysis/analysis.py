@@ -17,7 +17,7 @@ from selbias.analysis.rated import Rated
 from selbias.data.margins import read_margins
 from selbias.data.table import Table
 from selbias.data.variables import Variable, known_from, read_variables
-from selbias.errors import DataError, listing
+from selbias.errors import DataError, listing, suggestion
 from selbias.inference.chain import Chain, Stage
 from selbias.inference.moments import Draws, Groups
 from selbias.inference.population import Population
@@ -137,6 +137,8 @@ class Analysis:
         )
         models = self.fitted.models(self._known_levels, straight=self.estimator == "linear")
         own = resolve_outcome_model(options.outcome_model)
+        if self.estimator == "doubly_robust" and hasattr(own, "mended"):
+            own = own.mended()
         models = replace(
             models, own=dict.fromkeys(self._modelled_by(own), own) if own else {}, _used={}
         )
@@ -205,6 +207,9 @@ class Analysis:
     def _modelled_by(self, model: OutcomeModel) -> list[str]:
         """Return the columns that the user's model is for: its `outcome`, or the question's."""
         named = getattr(model, "outcome", None)
+        if named is not None and str(named) not in map(str, self.table.frame):
+            hint = suggestion(named, self.table.frame.columns)
+            raise DataError(f"The outcome model is for {named!r}, which is not a column. {hint}")
         return [str(name) for name in self.y] if named is None else [str(named)]
 
     def _own_predictions(self) -> list[Prediction]:

@@ -10,6 +10,7 @@ import pandas as pd
 from selbias.errors import DataError, listing
 from selbias.outcome.base import Prediction, Task
 from selbias.outcome.compiled import Compiled
+from selbias.outcome.mended import Mended
 from selbias.outcome.recording import censor, censoring_of, to_outcome
 from selbias.outcome.replicates import Replicates
 from selbias.outcome.stand_ins import columns_with_gaps, with_stand_ins
@@ -32,6 +33,10 @@ class SampledOutcome(Sampled):
     def model(self, frame: pd.DataFrame) -> Any:
         """Return the PyMC model of a table's rows."""
         raise NotImplementedError
+
+    def mended(self) -> Mended:
+        """Return this model as the doubly robust estimator uses it."""
+        return Mended(self)
 
     def predict(self, task: Task) -> Prediction:
         """Sample the model on the rows that passed, and predict for all that reached the stage."""

@@ -12,7 +12,8 @@ from scipy import stats
 import selbias as sb
 from benchmarks.overlap import problem_of
 from benchmarks.own_outcome_model import APPLICANTS, SITES, applicants, build
-from selbias.outcome import Bambi, PyMCModel, Task
+from selbias.outcome import Bambi, Binary, Linear, PyMCModel, Task
+from selbias.outcome.mended import Mended
 from selbias.outcome.recording import censor, to_outcome
 from selbias.outcome.replicates import Replicates
 from selbias.outcome.stand_ins import with_stand_ins
@@ -78,7 +79,7 @@ def test_a_line_alone_is_least_squares_with_its_standard_error():
     assert mean.draws.std() == pytest.approx(np.sqrt(variance + (x @ slopes).var() / 600), 0.15)
 
 
-def test_weighted_residuals_mend_a_missing_curve():
+def test_a_missing_curve_is_mended():
     frame = pool()[0]
     everyone = frame.score**2 + np.random.default_rng(0).normal(0, 0.3, len(frame))
     fitted = study(frame.assign(y=everyone.where(frame.hired)))
@@ -86,6 +87,24 @@ def test_weighted_residuals_mend_a_missing_curve():
     truth = frame.score.corr(everyone)
     assert alone.correlation("score", "y").interval()[0] > truth + 0.2
     assert fitted.correlation("score", "y").estimate == pytest.approx(truth, abs=0.2)
+
+
+def test_a_mended_line_has_the_influences_of_the_default_model():
+    frame = pool("omits a parabola")[0]
+    line = type("Line", (Linear,), {"outcome": None})()
+    mended, default = (study(frame, m).correlation("score", "y") for m in (Mended(line), "normal"))
+    assert mended.estimate == pytest.approx(default.estimate, abs=0.03)
+    assert np.corrcoef(mended.draws[0], default.draws[0])[0, 1] > 0.7
+    assert mended.draws.std() == pytest.approx(default.draws.std(), rel=0.2)
+
+
+def test_mending_keeps_a_chance_between_zero_and_one():
+    frame = pool()[0]
+    task = task_of(frame.assign(y=(frame.score > 0.3) * 1.0))
+    task = replace(task, controls=task.problem.controls)
+    found = Mended(Binary(straight=True)).predict(task)
+    assert 0 <= found.mean.min() < found.mean.max() <= 1
+    assert found.variance == pytest.approx(found.mean * (1 - found.mean), abs=1e-4)
 
 
 def test_every_estimand_follows_from_one_fit(fitted):
@@ -189,6 +208,7 @@ def two_outcomes(frame):
         (two_outcomes, "no other data"),
         (lambda frame: None, "got NoneType"),
         (Bambi("y ~ scor"), "could not build"),
+        (Bambi("scor ~ interview"), "not a column. Did you mean 'score'"),
         (line(pool()[0].dropna()), "takes a function"),
     ],
 )

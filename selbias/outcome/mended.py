@@ -1,0 +1,78 @@
+"""A user's outcome model, with the default model fitted to its residuals.
+
+Weighted residuals remove any bias in the long run. In a few hundred rows, though, the handful that
+would show a missing curve among the rarely selected are often absent, and with them any sign of
+doubt. A smooth of all the residuals sees the curve begin. If the model is right, it finds nothing.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from selbias.glm.families import GAUSSIAN
+from selbias.outcome.additive import predict_additive
+from selbias.outcome.base import Prediction, Response, Slopes, Task
+
+_MOST_LEVERAGE = 0.95
+
+
+@dataclass(frozen=True)
+class Mended:
+    """The sum of `model` and an additive model of what it leaves."""
+
+    model: Any
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @property
+    def outcome(self) -> str | None:
+        return self.model.outcome
+
+    def predict(self, task: Task) -> Prediction:
+        """Fit both models to the rows that passed, and predict for all that reached the stage."""
+        own, passed = self.model.predict(task), task.passed
+        low, high = task.values.min(), task.values.max()
+        errors = task.values - own.mean[passed]
+        left = replace(task, name=f"{task.name} residuals", values=errors)
+        rest = predict_additive(left, GAUSSIAN, unit=1.0, scale=task.values.std())
+        leverage = np.maximum(own.leverage, rest.leverage).clip(0, _MOST_LEVERAGE)
+        # A rating stays on its scale, and a count above zero.
+        total = own.mean + rest.mean
+        mean = total.clip(min(low, own.mean.min()), max(high, own.mean.max()))
+        before, after = errors**2 / (1 - own.leverage), (errors - rest.mean[passed]) ** 2
+        ratio = min(1, task.weights @ (after / (1 - leverage)) / (task.weights @ before))
+        variance, by_own, by_level = ratio * own.variance, ratio, np.zeros(len(mean))
+        if np.isin(task.values, (low, high)).all():
+            variance = ((mean - low) * (high - mean)).clip(1e-4 * (high - low) ** 2)
+            by_own, by_level = 0, low + high - 2 * mean
+
+        def respond(slopes: Slopes) -> Response:
+            def of_sum(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+                by_mean, by_variance = slopes(rows)
+                by_mean = by_mean + by_variance * by_level[rows, None]
+                return by_mean * (mean == total)[rows, None], by_variance * by_own
+
+            def of_rest(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+                by_mean, _ = of_sum(rows)
+                return by_mean, np.zeros_like(by_mean)
+
+            def of_own(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+                # A higher prediction leaves a lower residual for the second model.
+                assert second.to_mean is not None
+                by_mean, by_variance = of_sum(rows)
+                within = slice(*np.searchsorted(passed, [rows.start, rows.stop]))
+                by_mean[passed[within] - rows.start] -= second.to_mean[within]
+                return by_mean, by_variance
+
+            second = rest.respond(of_rest)
+            first = own.respond(of_own)
+            return Response(
+                rows=first.rows + second.rows, unsettled=first.unsettled + second.unsettled
+            )
+
+        return replace(
+            own, mean=mean, variance=variance, respond=respond, leverage=leverage, trust=rest.trust
+        )
