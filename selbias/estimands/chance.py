@@ -14,5 +14,9 @@ def without_chance(values: np.ndarray) -> np.ndarray:
     """
     if len(values) == 1:
         return values
-    bias = np.maximum(values[1:].mean(axis=0) - values[0], 0)
-    return np.maximum(np.concatenate([values[:1] - bias, values[1:] - 2 * bias]), 0)
+    # Chance adds to the explained variance, and so linearly to its ratio to the unexplained.
+    unexplained = np.maximum(1 - values, 1e-12)
+    bias = np.mean(values[1:] - values[0], axis=0) / unexplained[0] / unexplained[1:].mean(axis=0)
+    times = np.r_[1, np.full(len(values) - 1, 2)].reshape(-1, *[1] * (values.ndim - 1))
+    odds = np.maximum(values / unexplained - times * np.maximum(bias, 0), 0)
+    return odds / (1 + odds)
