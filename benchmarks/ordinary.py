@@ -76,8 +76,8 @@ def judged(world: World | Records) -> list[dict[str, Any]]:
 
     def ask(**options: str) -> tuple[float, float, float]:
         # Some real records code a missing score as 0, and the truth counts them as they are.
-        types = {X: "number"} if isinstance(world, Records) else None
-        study = sb.Study(pool, selected="hired", controls=world.controls, types=types, **options)
+        real = {"missing": {X: [], Y: []}} if isinstance(world, Records) else {}
+        study = sb.Study(pool, selected="hired", controls=world.controls, **real, **options)
         result = study.correlation(X, Y)
         return result.estimate, *result.interval()
 
