@@ -15,8 +15,10 @@ from selbias.data.table import FEWEST_SELECTED
 from selbias.data.variables import Variable
 from selbias.errors import DataError, listing
 from selbias.estimands.second_moments import means
-from selbias.inference.moments import Draws, Groups
+from selbias.inference.moments import Draws, Groups, Quantities
 from selbias.inference.population import Population
+from selbias.outcome.reaching import Reaching
+from selbias.outcome.registry import shape_of
 from selbias.validation import normal_theory
 from selbias.validation.drawn import Joint, as_draws, joint_moments
 
@@ -52,8 +54,7 @@ class Success:
     @classmethod
     def of(cls, analysis: Analysis, y: Variable, success: float) -> "Success":
         require_between("success", success)
-        given = analysis.table.column(analysis.y[0], y.level).values if y.level else y.values
-        given = given if given.dtype.kind == "f" else y.values
+        given = analysis.table.numbers(analysis.y[0], y.level)
         selected = analysis.observed.chain.descend(given, y.level, analysis.table.last)
         if not selected.min() < success <= selected.max():
             raise DataError(
@@ -61,8 +62,13 @@ class Success:
                 f"within the range of {y.name!r}."
             )
         boundary = (given[given < success].max() + given[given >= success].min()) / 2
-        reached = (y.values >= boundary).astype(float)
-        return cls(y, Variable(f"{y.name} >= {success:g}", reached, y.level), boundary)
+        parts = f"{y.name} >= {success:g}", (y.values >= boundary).astype(float), y.level
+        reached = Variable(*parts)
+        shape = shape_of(y, declared=analysis.table.declared(analysis.y[0]))
+        if y.level and reached.binary and shape in ("normal", "ordinal"):
+            problem = analysis.fitted.stages[y.level - 1].problem
+            reached = Reaching(*parts, parent=y, boundary=boundary, problem=problem)
+        return cls(y, reached, boundary)
 
     def latent(self, population: Population, joint: Joint) -> tuple[np.ndarray, np.ndarray]:
         """Return draws of the base rate, and of the correlation in a bivariate normal."""
@@ -111,8 +117,12 @@ class Scores:
 
     def _expected(self, population: Population, edges: np.ndarray, y: Variable | Success) -> Draws:
         outcome = y.reached if isinstance(y, Success) else y
-        draws = means(replace(population, groups=self.groups(edges)), [outcome])
-        return as_draws(draws, {"expected": draws.quantities["mean"]})
+        banded = replace(population, groups=self.groups(edges))
+        draws = means(banded, [outcome])
+        expected, thin = draws.quantities["mean"], self.thin(edges)[:, None]
+        if outcome.binary and population.models is not None and thin.any():
+            expected = np.where(thin, _modelled_shares(banded, outcome), expected)
+        return as_draws(draws, {"expected": expected})
 
     def edges(self, bands: Any) -> np.ndarray:
         """Return the user's cut scores, or rounded ones that split the population about evenly."""
@@ -189,6 +199,23 @@ class NormalScores(Scores):
             return as_draws(joint.source, {"expected": (-np.diff(both) / share).clip(0, 1)})
         slope = (joint.r * joint.sd[:, 1])[:, None]
         return as_draws(joint.source, {"expected": joint.mean[:, 1:] + slope * centre})
+
+
+def _modelled_shares(population: Population, outcome: Variable) -> np.ndarray:
+    """Draw shares on the probit scale, where a model speaks and the count of rows says nothing."""
+    moments, low, width = (
+        population.moments([outcome]),
+        outcome.values.min(),
+        np.ptp(outcome.values),
+    )
+    probit = ndtri(((moments.mean - low) / width).clip(1e-9, 1 - 1e-9))
+
+    def value(change: np.ndarray, mass: np.ndarray) -> Quantities:
+        return {
+            "share": low + width * ndtr(probit + change / width / normal_theory.density(probit))
+        }
+
+    return moments.draw(np.eye(2)[:1], np.eye(2)[1:], value).quantities["share"]
 
 
 def read_scores(analysis: Analysis) -> Scores:

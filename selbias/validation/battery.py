@@ -12,15 +12,12 @@ from selbias.analysis.options import require_choice
 from selbias.analysis.questions import MOST_VARIABLES
 from selbias.data.variables import Variable
 from selbias.errors import DataError, listing
+from selbias.estimands.chance import without_chance
 from selbias.estimands.regression import require_estimable
 from selbias.inference.moments import Draws
 from selbias.inference.population import Population
 from selbias.results.result import Result
 from selbias.validation.drawn import as_draws, joint_moments
-
-
-def explained_share(drawn):
-    return drawn
 
 
 def battery(analysis: Analysis, weights: Any, *, standardize: bool) -> Result:
@@ -34,7 +31,7 @@ def battery(analysis: Analysis, weights: Any, *, standardize: bool) -> Result:
         matrix, validities = joint.correlation, joint.correlation[:, -1, :-1]
         if given is None:
             used = _betas(matrix)
-            composite = np.sqrt(explained_share(np.sum(used * validities, axis=1)))
+            composite = np.sqrt(without_chance(np.sum(used * validities, axis=1)))
             cross = cross_validity(matrix, used)
         else:
             used = given * (np.ones_like(validities) if standardize else joint.sd[:, :-1])
@@ -84,8 +81,8 @@ def incremental_validity(analysis: Analysis, added: Sequence[Any], base: Sequenc
         joint = joint_moments(population, variables)
         full, reduced = joint.correlation, joint.correlation[:, count:, count:]
         before, after = (np.sum(_betas(m) * m[:, -1, :-1], axis=1) for m in (reduced, full))
-        partial = explained_share(((after - before) / (1 - before)).clip(0, 1))
-        before = explained_share(before)
+        partial = without_chance(((after - before) / (1 - before)).clip(0, 1))
+        before = without_chance(before)
         after = before + partial * (1 - before)
         found = {
             "delta_r_squared": after - before,

@@ -62,7 +62,7 @@ def errors_of_fit(analysis: Analysis, influence: np.ndarray) -> np.ndarray:
 
 def own_stream(analysis: Analysis, key: str) -> np.random.Generator:
     """Return random numbers that are independent of the study's other draws."""
-    return np.random.default_rng([analysis.options.seed, *key.encode()])
+    return analysis.fitted.noise.stream(key)
 
 
 def as_draws(source: Draws, found: Mapping[str, np.ndarray]) -> Draws:

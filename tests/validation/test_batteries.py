@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import selbias as sb
-from tests.validation.applicants import DESIGNS, everyone, study
+from benchmarks.applicants import DESIGNS, everyone, study
 
 X = ["test", "interview", "junk"]
 

@@ -7,7 +7,7 @@ from scipy.stats import multivariate_normal, norm
 
 import selbias as sb
 from selbias.validation.normal_theory import both_above
-from tests.validation.applicants import DESIGNS, everyone, hire, study
+from benchmarks.applicants import DESIGNS, everyone, hire, study
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import f
 
 import selbias as sb
-from tests.validation.applicants import ERROR_SD, everyone, study
+from benchmarks.applicants import ERROR_SD, everyone, study
 
 LME4 = json.loads((Path(__file__).parents[1] / "reference" / "raters.json").read_text())
 R = {case["id"]: case["outputs"] for case in LME4["cases"]}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import selbias as sb
 from selbias.estimands.survival import concordance, kaplan_meier
 from selbias.outcome.hazards import fit_hazards
-from tests.validation.applicants import DESIGNS, LOG_HAZARDS, everyone, hire, study
+from benchmarks.applicants import DESIGNS, LOG_HAZARDS, everyone, hire, study
 
 SURVIVAL = json.loads((Path(__file__).parents[1] / "reference" / "survival.json").read_text())
 R = {case["id"]: case["outputs"] for case in SURVIVAL["cases"]}

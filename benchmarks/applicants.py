@@ -1,4 +1,4 @@
-"""Applicants whose every outcome is known, hired in three ways."""
+"""Applicants whose every outcome is known, hired in four ways."""
 
 import numpy as np
 import pandas as pd
@@ -14,15 +14,18 @@ DESIGNS = [
     ("top-down", "model"),
     ("hurdles", "linear"),
 ]
-OUTCOMES = ["y", "second", "rating", "good", "months", "quit", "boss"]
+STAGES = {"hurdles": ["screened", "hired"], "declines": ["offered", "hired"]}
+OUTCOMES = ["y", "second", "rating", "good", "months", "quit", "boss", "other"]
 
 
-def everyone(n, seed=0):
+def everyone(n, seed=0, *, skewed=False):
     """Group b scores 0.8 SDs lower on the test, and no lower at interview."""
     rng = np.random.default_rng(seed)
     b = rng.random(n) < 0.35
     test, own, junk, noise, *errors = rng.normal(size=(6, n))
     interview, test = 0.3 * test + 0.95 * own, test - 0.8 * b
+    if skewed:
+        noise = (rng.gamma(3, size=n) - 3) / np.sqrt(3)
     true = 0.35 * test + 0.25 * interview + 0.6 * noise
     y, second = true + ERROR_SD * np.array(errors)
     risk = np.exp(LOG_HAZARDS["test"] * test + LOG_HAZARDS["interview"] * interview)
@@ -48,12 +51,17 @@ def everyone(n, seed=0):
 
 
 def hire(pool, design):
-    """By chance, top-down on the test, or top-down among those who were screened in."""
+    """By chance; top-down on the test, perhaps with declines; or top-down after a screen."""
     pool = pool.assign(screened=True)
     if design == "chance":
         hired = pool["luck"] < expit(0.9 * pool["test"] + 0.6 * pool["interview"] - 0.8)
     elif design == "top-down":
         hired = pool["test"].rank(pct=True) > 0.7
+    elif design == "declines":
+        pool = pool.assign(offered=pool["test"].rank(pct=True) > 0.6)
+        hired = pool["offered"] & (
+            pool["luck"] < expit(1.8 - 0.7 * pool["interview"] - 0.3 * pool["test"])
+        )
     else:
         screened = pool["test"].rank(pct=True) > 0.4
         pool = pool.assign(screened=screened, interview=pool["interview"].where(screened))
@@ -64,7 +72,7 @@ def hire(pool, design):
 
 def study(pool, design, estimator=None, **options):
     given = {
-        "selected": ["screened", "hired"] if design == "hurdles" else "hired",
+        "selected": STAGES.get(design, "hired"),
         "controls": ["test", "interview"],
         "estimator": estimator,
         "draws": 400,
