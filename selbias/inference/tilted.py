@@ -33,6 +33,14 @@ def tilted(population: Population, tilt: Tilt) -> Population:
     )
 
 
+def reweighting(population: Population) -> np.ndarray | float:
+    """Return what any tilt multiplies the selected rows' weights by, for a model fitted to them."""
+    chain = population.weights if isinstance(population, _TiltedPopulation) else population.chain
+    if not isinstance(chain, _TiltedChain):
+        return 1.0
+    return chain.shares[-1] / chain.plain[-1].clip(1e-300)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _TiltedPopulation(Population):
     weights: Chain
@@ -83,17 +91,17 @@ class _TiltedChain(Chain):
     tilt: Tilt
 
     @cached_property
-    def _plain(self) -> list[np.ndarray]:
+    def plain(self) -> list[np.ndarray]:
         return Chain(**_fields(self, Chain)).shares
 
     def _failing(self, level: int) -> np.ndarray:
         """Return the part of each row's weight that stands for people who failed the stage."""
         k = self.tilt.stage
-        before, after = (self.descend(self._plain[j], j, level) for j in (k, k + 1))
+        before, after = (self.descend(self.plain[j], j, level) for j in (k, k + 1))
         return (1 - before / after.clip(1e-300)).clip(0)
 
     def _stand_ins(self, level: int) -> np.ndarray:
-        before = self._plain[level] * self._failing(level)
+        before = self.plain[level] * self._failing(level)
         after = before * self.tilt.factor_at(level)
         return after * before.sum() / (after.sum() or 1)
 
@@ -103,7 +111,7 @@ class _TiltedChain(Chain):
             plain * (1 - self._failing(level)) + self._stand_ins(level)
             if level > self.tilt.stage
             else plain
-            for level, plain in enumerate(self._plain)
+            for level, plain in enumerate(self.plain)
         ]
 
     def add_fit_influence(self, terms: np.ndarray, level: int, influence: np.ndarray) -> None:
@@ -112,13 +120,13 @@ class _TiltedChain(Chain):
         if level <= tilt.stage:
             return super().add_fit_influence(terms, level, influence)
         values = terms / self.shares[level].clip(1e-300)[:, None]
-        before, after = self._plain[level] * self._failing(level), self._stand_ins(level)
+        before, after = self.plain[level] * self._failing(level), self._stand_ins(level)
         # The stand-ins' total is held as it was, so only their differences move with the tilt.
         centre = after @ values / (after.sum() or 1)
         influence[self.rows[level]] += np.outer(before - after, centre)
         growth = after / before.clip(1e-300)
         by_weight = growth[:, None] * (values - centre) + centre
-        super().add_fit_influence(self._plain[level][:, None] * by_weight, level, influence)
+        super().add_fit_influence(self.plain[level][:, None] * by_weight, level, influence)
 
         # To first order the normaliser is exp(slope × the predicted outcome).
         reached = np.searchsorted(self.rows[tilt.stage], self.rows[level])

@@ -2,7 +2,7 @@
 
 import textwrap
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -82,7 +82,7 @@ class Tradeoff(NotedTable):
         """
         ax = style.axes(ax, size=(6.4, 4.2))
         ratio, validity = self["impact_ratio"], self["validity"]
-        faint = {"color": style.CORRECTED, "alpha": 0.25}
+        faint: dict[str, Any] = {"color": style.CORRECTED, "alpha": 0.25}
         ax.vlines(ratio, self["validity_lower"], self["validity_upper"], **faint)
         ax.hlines(validity, self["impact_ratio_lower"], self["impact_ratio_upper"], **faint)
         ax.plot(ratio, validity, "-", color=style.CORRECTED)

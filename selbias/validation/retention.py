@@ -70,7 +70,8 @@ class _Retention:
         self.scores = scores = read_scores(analysis) if analysis.x else None
         self.analysis = analysis = analysis if scores is None else scores.analysis
         self.modelled = analysis.estimator in ("linear", "model")
-        self.model = TurnoverModel(analysis, scores and scores.x, self.time, self.event, self.grid)
+        x = None if scores is None else scores.x
+        self.model = TurnoverModel(analysis, x, self.time, self.event, self.grid)
         if scores is not None:
             self.edges = scores.edges(bands)
             scores.require_filled(self.edges)
@@ -104,13 +105,13 @@ class _Retention:
         scores = self.scores
         assert scores is not None
         if population is self.analysis.observed:
-            shares, curves = population.chain.shares[-1], []
+            shares, seen = population.chain.shares[-1], []
             for band, unseen in enumerate(self.unseen):
                 own, missing = self.codes == band, np.full(len(self.grid) + 1, np.nan)
-                curves.append(
+                seen.append(
                     missing if unseen else np.average(self._pseudo(shares, own), 0, shares[own])
                 )
-            return np.array(curves)[None, :, :-1]
+            return np.array(seen)[None, :, :-1]
         if self.modelled or self.unseen.any() or isinstance(scores, NormalScores):
             curves = self.model.retention_by_band(scores, self.edges)
             return self._with_certain_ends(population, curves, None)

@@ -17,6 +17,7 @@ from selbias.data.variables import Variable
 from selbias.errors import DataError
 from selbias.estimands.second_moments import means
 from selbias.inference.moments import Draws, Groups
+from selbias.inference.tilted import reweighting
 from selbias.outcome.hazards import Hazards, fit_hazards
 from selbias.validation import normal_theory
 from selbias.validation.bands import NormalScores, Scores
@@ -78,7 +79,8 @@ class TurnoverModel:
         """The fit, and the centre of its design."""
         terms, prior = self._terms
         design = np.reshape([self._on_selected(term) for term in terms], (-1, len(self.time))).T
-        centre, weights = design.mean(axis=0), self.analysis.observed.chain.shares[-1]
+        centre = design.mean(axis=0)
+        weights = self.analysis.observed.chain.shares[-1] * reweighting(self.analysis.population)
         return fit_hazards(self.time, self.event, design - centre, weights, prior, self.at), centre
 
     @cached_property
@@ -177,10 +179,12 @@ class TurnoverModel:
 
     def _averaged(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         cumulative, sd = self._parameters[1][:, None], np.sqrt(variance.clip(0))
-        return sum(
-            weight * np.exp(-cumulative * np.exp((mean + sd * node).clip(-50, 50))[..., None])
-            for node, weight in zip(*_normal_nodes(), strict=True)
-        ).clip(0, 1)
+        alive = np.zeros((*mean.shape, len(self.at)))
+        for node, weight in zip(*_normal_nodes(), strict=True):
+            alive += weight * np.exp(
+                -cumulative * np.exp((mean + sd * node).clip(-50, 50))[..., None]
+            )
+        return alive.clip(0, 1)
 
 
 def _normal_nodes() -> tuple[np.ndarray, np.ndarray]:

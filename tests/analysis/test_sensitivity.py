@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import selbias as sb
-from benchmarks.sensitivity import DESIGNS, applicants, simulate, trial, true_correlation
+from benchmarks.sensitivity import DESIGNS, applicants, simulate, trial, true_value
 
 X, Y, CONTROLS = "score", "performance", ["score", "interview"]
 
@@ -45,7 +45,7 @@ def found():
     ],
 )
 def test_the_true_strength_recovers_the_true_r(name):
-    truth = true_correlation(DESIGNS[name], 400_000)
+    truth = true_value(DESIGNS[name], 400_000)
     _, assumed, true = trial(DESIGNS[name], 30_000, seed=2)
     assert not assumed["lower"] < truth < assumed["upper"]
     assert abs(true["estimate"] - truth) < min(0.05, 0.7 * abs(assumed["estimate"] - truth))
