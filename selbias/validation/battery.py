@@ -125,12 +125,16 @@ def cross_validity(matrix: np.ndarray, chosen: np.ndarray) -> np.ndarray:
 
     `chosen` holds those weights, and then the ones that each of the first draws would choose. How
     much better a draw's weights look in that draw than in the estimate is how much better the
-    estimate's look here than in the population: Efron's optimism.
+    estimate's look here than in the population: Efron's optimism. The part of it that comes from
+    choosing anew varies from sample to sample, and that is added to the spread.
     """
-    drawn = matrix[: len(chosen)]
-    optimism = composite_validity(drawn, chosen) - composite_validity(matrix[:1], chosen)
-    shift = optimism.sum(axis=0) / max(len(chosen) - 1, 1)
-    return (composite_validity(matrix, chosen[:1]) - shift).clip(-1, 1)
+    drawn, fixed = matrix[: len(chosen)], composite_validity(matrix, chosen[:1])
+    if len(chosen) == 1:
+        return fixed
+    optimism = (composite_validity(drawn, chosen) - composite_validity(matrix[:1], chosen))[1:]
+    choosing = optimism - fixed[1 : len(chosen)]
+    fixed[1:] -= np.resize(choosing - choosing.mean(axis=0), fixed[1:].shape)
+    return (fixed - optimism.mean(axis=0)).clip(-1, 1)
 
 
 def _betas(matrix: np.ndarray) -> np.ndarray:
