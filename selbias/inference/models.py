@@ -13,7 +13,7 @@ from selbias.inference.chain import Chain
 from selbias.inference.misfit import misfit_probability
 from selbias.outcome.base import OutcomeModel, Prediction, Task
 from selbias.outcome.registry import model_for, shape_of
-from selbias.outcome.transformed import Transformed
+from selbias.outcome.transformed import Derived
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,17 +63,17 @@ class OutcomeModels:
             return []
         if (key := self._key("fit", variable)) not in self._cache:
             model, k = self._model(variable, observed=True), variable.level - 1
-            if isinstance(variable, Transformed):
+            if isinstance(variable, Derived):
                 prediction = variable.follow(self.predictions(variable.parent)[k])
             else:
                 model = self.own.get(variable.name, model)
                 prediction = model.predict(self._task(variable, k))
-            self._cache[key] = model, self.carried_back(variable, [prediction])
+            self._cache[key] = model, self._carried_back(variable, [prediction])
         model, levels = self._cache[key]
         self._used[variable.name] = model, levels[-1]
         return levels
 
-    def carried_back(self, variable: Variable, levels: list[Prediction]) -> list[Prediction]:
+    def _carried_back(self, variable: Variable, levels: list[Prediction]) -> list[Prediction]:
         """Return the predictions of the last few levels, preceded by those of the earlier ones."""
         for k in reversed(range(variable.level - len(levels))):
             model = self._model(variable, observed=False)

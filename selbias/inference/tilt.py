@@ -10,8 +10,7 @@ Over several stages a residual is a sum of steps, each the change in the predict
 stage is passed. Each step is tilted on the rows that show it, so no later stage needs weights.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -19,12 +18,12 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 from selbias.data.variables import Variable
 from selbias.inference.models import OutcomeModels
-from selbias.outcome.base import Prediction, Response, Slopes
+from selbias.outcome.base import Prediction
+from selbias.outcome.moved import Move, moved
 
-# From rows' means and variances, and errors in two parameters, to their tilted means and variances.
-type Move = Callable[[np.ndarray, np.ndarray, float, float], tuple[np.ndarray, np.ndarray]]
-
-_NODES, _STEP = 7, 1e-4
+_NODES = 7
+# The prior SD of the gradient, which is of second order in the tilt; and how far it is carried.
+_GRADIENT, _FURTHEST = 0.12, 2.5
 # A straight line can predict a chance beyond 0 or 1.
 _EDGE = 1e-6
 # A function of a normal outcome moves by 1 on this scale, and anything else by less.
@@ -51,7 +50,21 @@ class Tilt:
         else:
             move, influence = self._residual_move(variable)
         failed = ~self.models.chain.stages[self.stage].problem.selected
-        return _moved(prediction, failed, move, influence)
+        direction, slope, by_rows, doubt = self._gradient(variable, prediction, move)
+
+        def corrected(
+            mean: np.ndarray, variance: np.ndarray, *errors: float
+        ) -> tuple[np.ndarray, np.ndarray]:
+            mean, variance = move(mean, variance, *errors[:2])
+            change = (slope + errors[2]) * direction
+            if variable.binary:
+                return _after_change(variable, mean, variance, change / np.ptp(variable.values))
+            return mean + change, variance
+
+        influence = np.column_stack([influence, by_rows])
+        return moved(
+            prediction, failed, corrected, influence, np.array([0, 0, doubt]), variable.name
+        )
 
     @cached_property
     def factors(self) -> list[np.ndarray]:
@@ -176,8 +189,8 @@ class Tilt:
         def move(
             mean: np.ndarray, variance: np.ndarray, first: float, second: float
         ) -> tuple[np.ndarray, np.ndarray]:
-            moved = sd * (variance / sd**2) ** power * (shift + first * profile)
-            return mean + moved, variance * (widening + second).clip(_EDGE)
+            change = sd * (variance / sd**2) ** power * (shift + first * profile)
+            return mean + change, variance * (widening + second).clip(_EDGE)
 
         return move, influence
 
@@ -194,10 +207,10 @@ class Tilt:
         shift, weights = self._at(self._shift, k), self._weights(k)
         size, start = np.abs(weights @ shift) + 1e-300, weights @ ndtr(seen)
         for _ in range(12):
-            moved = seen + loading * shift
-            slope = weights @ (shift * np.exp(-(moved**2) / 2)) / np.sqrt(2 * np.pi)
+            after = seen + loading * shift
+            slope = weights @ (shift * np.exp(-(after**2) / 2)) / np.sqrt(2 * np.pi)
             slope = np.copysign(max(abs(slope), 1e-3 * size), slope)
-            step = np.clip((wanted + start - weights @ ndtr(moved)) / slope, -0.5, 0.5)
+            step = np.clip((wanted + start - weights @ ndtr(after)) / slope, -0.5, 0.5)
             loading = np.clip(loading + step, -_MOST_LOADING, _MOST_LOADING)
             if abs(step) < 1e-6:
                 break
@@ -210,6 +223,32 @@ class Tilt:
             return _after_change(variable, mean, variance, change)
 
         return move, influence / slope
+
+    def _gradient(
+        self, variable: Variable, prediction: Prediction, move: Move
+    ) -> tuple[np.ndarray, float, np.ndarray, float]:
+        """Correct the move along the predicted mean, as residuals near a floor or ceiling need.
+
+        Returns the direction on each row, how far to go, the rows' influence on that, and the SD
+        that the prior leaves. With t a row's tilt, t (v − tilted mean) − (v − mean) has a mean of
+        zero if the move is right, and is regressed on the direction with the stand-ins' weights.
+        """
+        chain, k = self.models.chain, self.stage
+        passed = chain.stages[k].problem.selected
+        before = prediction.mean[passed]
+        if variable.level > k + 1 or before.var() < 1e-9 * prediction.variance.mean():
+            return np.zeros(len(passed)), 0, np.zeros(len(before)), 0
+        mean, variance = move(prediction.mean, prediction.variance, 0, 0)
+        place = ((prediction.mean - before.mean()) / before.std()).clip(-_FURTHEST, _FURTHEST)
+        direction = place * variance / np.sqrt(variance.mean())
+        gaps = self.factors[0] * (variable.values - mean[passed]) - (variable.values - before)
+        weights = (chain.shares[k + 1] - chain.shares[k][passed]).clip(0) * direction[passed]
+        weights /= weights @ direction[passed] + 1e-300
+        found = weights @ gaps
+        influence = weights * (gaps - found * direction[passed])
+        prior = _GRADIENT * self.slope**2 * np.mean(self._sd**2)
+        kept = prior**2 / (prior**2 + influence @ influence + 1e-300)
+        return direction, kept * found, kept * influence, (1 - kept) * prior
 
     def _tilted_moments(self, steps: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Return the tilted mean and variance of summed steps, and the rows' influence on them."""
@@ -255,37 +294,3 @@ def _after_change(
     change = change * (high - low)
     widened = variance + change * (low + high - 2 * mean - change)
     return mean + change, np.maximum(widened, _EDGE * variance)
-
-
-def _moved(
-    prediction: Prediction, failed: np.ndarray, move: Move, influence: np.ndarray
-) -> Prediction:
-    """Apply `move` to the rows that failed; `influence` is each passing row's on its parameters."""
-    mean, variance = prediction.mean, prediction.variance
-    after = np.array(move(mean, variance, 0, 0))
-
-    def respond(slopes: Slopes) -> Response:
-        step = _STEP * np.sqrt(variance)
-        # Shaped (what moves, mean or variance, row).
-        jacobian = failed * np.array(
-            [
-                (move(mean + step, variance, 0, 0) - after) / step,
-                (move(mean, variance * (1 + _STEP), 0, 0) - after) / (_STEP * variance),
-                (move(mean, variance, _STEP, 0) - after) / _STEP,
-                (move(mean, variance, 0, _STEP) - after) / _STEP,
-            ]
-        )
-        jacobian[[0, 1], [0, 1]] += ~failed
-        by_parameter: dict[int, np.ndarray] = {}
-
-        def chained(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-            (by_mean, by_variance), own = slopes(rows), jacobian[:, :, rows]
-            by_parameter[rows.start] = own[2:, 0] @ by_mean + own[2:, 1] @ by_variance
-            one, other = (a[:, None] * by_mean + b[:, None] * by_variance for a, b in own[:2])
-            return one, other
-
-        response = prediction.respond(chained)
-        return replace(response, rows=response.rows + influence @ sum(by_parameter.values()))
-
-    tilted = np.where(failed, after, [mean, variance])
-    return replace(prediction, mean=tilted[0], variance=tilted[1], respond=respond)

@@ -1,8 +1,8 @@
 """A population in which one stage also selected on the outcome, for any estimand to be asked of.
 
-Outcome models give the rows that failed the stage tilted predictions, which earlier stages' models
-are fitted to afresh. Where weights stand alone, a selected row stands for itself as before, and for
-those who failed in proportion to its tilt.
+Outcome models give the rows that failed the stage tilted predictions, and the change is carried
+back through earlier stages. Where weights stand alone, a selected row stands for itself as before,
+and for those who failed in proportion to its tilt.
 """
 
 from collections.abc import Hashable, Sequence
@@ -18,8 +18,11 @@ from selbias.inference.chain import Chain
 from selbias.inference.models import OutcomeModels
 from selbias.inference.population import Population, Rows
 from selbias.inference.tilt import Tilt
-from selbias.outcome.base import Prediction, Response
-from selbias.outcome.transformed import Transformed
+from selbias.outcome.base import Prediction, Response, Slopes
+from selbias.outcome.linear import Linear
+from selbias.outcome.moved import moved
+from selbias.outcome.normal import Normal
+from selbias.outcome.transformed import Derived
 
 
 def tilted(population: Population, tilt: Tilt) -> Population:
@@ -69,12 +72,49 @@ class _TiltedModels(OutcomeModels):
             return plain
         if (key := self._key("fit", variable)) not in self._tilted:
             levels = [self._at_the_stage(variable), *plain[k + 1 :]]
-            self._tilted[key] = self.carried_back(variable, levels)
+            for j in reversed(range(k)):
+                levels.insert(0, self._before(variable, j, plain[j], plain[j + 1], levels[0]))
+            self._tilted[key] = levels
         return self._tilted[key]
+
+    def _before(
+        self, variable: Variable, j: int, plain: Prediction, was: Prediction, now: Prediction
+    ) -> Prediction:
+        """Return stage j's prediction, once the next stage's `was` has become `now`.
+
+        The change has a model of its own. Refitting the sum would let a slight change tip the
+        choice among curves.
+        """
+        change = now.mean - was.mean
+        task = replace(self._task(variable, j, now), name=f"change in {variable.name}")
+        task = replace(task, values=change, variance=np.full(len(change), 1e-6 * change.var()))
+        shift = (Linear() if self.straight else Normal()).predict(task)
+        mean, weights = plain.mean[task.passed], task.weights / task.weights.sum()
+        before = (was.mean - mean) ** 2 + was.variance
+        after = (now.mean - mean - shift.mean[task.passed]) ** 2 + now.variance
+        ratio = weights @ after / (weights @ before)
+        influence = weights * (after - ratio * before) / (weights @ before)
+
+        def move(
+            mean: np.ndarray, variance: np.ndarray, error: float
+        ) -> tuple[np.ndarray, np.ndarray]:
+            return mean + shift.mean, variance * (ratio + error)
+
+        everyone = np.full(len(plain.mean), True)
+        total = moved(plain, everyone, move, influence[:, None], np.zeros(1), task.name)
+
+        def respond(slopes: Slopes) -> Response:
+            one = total.respond(slopes)
+            other = shift.respond(lambda rows: (by_mean := slopes(rows)[0], 0 * by_mean))
+            return replace(
+                one, rows=one.rows + other.rows, unsettled=one.unsettled + other.unsettled
+            )
+
+        return replace(total, respond=respond)
 
     def _at_the_stage(self, variable: Variable) -> Prediction:
         tilt = self.tilt
-        if isinstance(variable, Transformed) and variable.level == tilt.stage + 1:
+        if isinstance(variable, Derived) and variable.level == tilt.stage + 1:
             return variable.follow(self.predictions(variable.parent)[tilt.stage])
         if variable.level == tilt.y.level and np.array_equal(variable.values, tilt.y.values):
             # The question may model the outcome in a way of its own.

@@ -1,8 +1,8 @@
 """Whether a modelled outcome reaches a standard, from that outcome's own model.
 
 The chance is Φ(a + (mean − boundary) / SD). The outcome's model gives the slope, so the chance
-agrees with the correlation, and is far sharper than a fit to the yes or no alone. Normal noise would
-make a zero; it is fitted so that the rate among those seen is reproduced whatever the noise's shape.
+agrees with the correlation, and is far sharper than a fit to the yes or no alone. For normal noise
+a = 0; it is fitted, so that the rate among those seen is reproduced whatever the noise's shape.
 """
 
 from dataclasses import dataclass, replace
@@ -11,17 +11,16 @@ import numpy as np
 from scipy.special import ndtr
 
 from selbias.outcome.base import Prediction, Response, Slopes
-from selbias.outcome.transformed import Transformed
+from selbias.outcome.transformed import Derived
 from selbias.weighting.base import Problem
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Reaching(Transformed):
+class Reaching(Derived):
     """1 where `parent` is at or above `boundary`; `problem` is the stage after which it is seen."""
 
     boundary: float
     problem: Problem
-    moments: None = None  # type: ignore[assignment]
 
     def follow(self, parent: Prediction) -> Prediction:
         from scipy.optimize import brentq

@@ -1,5 +1,6 @@
 """A function of a modelled variable, predicted from that model with normal noise."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -12,14 +13,23 @@ _STEP = 1e-3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Transformed(Variable):
-    """A function of `parent`, such as its rank or whether it lies below a threshold.
+class Derived(Variable, ABC):
+    """A function of `parent`, whose prediction follows from the parent's."""
+
+    parent: Variable
+
+    @abstractmethod
+    def follow(self, parent: Prediction) -> Prediction: ...
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Transformed(Derived):
+    """A function such as the parent's rank, or whether it lies below a threshold.
 
     `moments` takes the parent's means and SDs on the rows of the level before it is known, and
     gives the function's means and variances there.
     """
 
-    parent: Variable
     moments: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
     def follow(self, parent: Prediction) -> Prediction:

@@ -133,7 +133,7 @@ def cross_validity(matrix: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         return fixed
     optimism = (composite_validity(drawn, chosen) - composite_validity(matrix[:1], chosen))[1:]
     choosing = optimism - fixed[1 : len(chosen)]
-    fixed[1:] -= np.resize(choosing - choosing.mean(axis=0), fixed[1:].shape)
+    fixed[1:] -= np.resize(choosing[::-1] - choosing.mean(axis=0), fixed[1:].shape)
     return (fixed - optimism.mean(axis=0)).clip(-1, 1)
 
 

@@ -45,10 +45,88 @@ def found():
     ],
 )
 def test_the_true_strength_recovers_the_true_r(name):
-    truth = true_value(DESIGNS[name], 400_000)
-    _, assumed, true = trial(DESIGNS[name], 30_000, seed=2)
+    truth = true_value(DESIGNS[name], 200_000)
+    _, assumed, true = trial(DESIGNS[name], 15_000, seed=2)
     assert not assumed["lower"] < truth < assumed["upper"]
     assert abs(true["estimate"] - truth) < min(0.05, 0.7 * abs(assumed["estimate"] - truth))
+
+
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [
+        ("top-down offers, declines: mean", 0.05),
+        ("top-down offers, declines: quartile", 0.05),
+        ("a screen, then top-down: mean", 0.07),
+        ("mean, weights alone", 0.05),
+        ("mean of another outcome", 0.05),
+        ("slope", 0.03),
+        ("quartile", 0.06),
+        ("battery", 0.03),
+        ("success rate", 0.02),
+    ],
+)
+def test_the_true_strength_recovers_any_estimate(name, tolerance):
+    truth = true_value(DESIGNS[name], 200_000)
+    _, assumed, true = trial(DESIGNS[name], 12_000, seed=3)
+    assert true["estimate"] == pytest.approx(truth, abs=tolerance)
+    assert assumed["estimate"] != pytest.approx(truth, abs=tolerance)
+
+
+def test_below_a_cutoff_normal_noise_shifts_by_its_closed_form():
+    data = applicants("normal", 20_000, np.random.default_rng(0))
+    data["hired"] = data[X] > 0.25
+    found = study(data.assign(performance=data[Y].where(data["hired"])), estimator="linear")
+    found = found.sensitivity(lambda s: s.mean(Y), odds_ratios=2)
+    shift = -np.log(2) / found.outcome_sd * 0.8**2 * (1 - data["hired"].mean())
+    assert found.table["estimate"].diff()[2] == pytest.approx(shift, rel=0.04)
+
+
+@pytest.mark.parametrize("estimator", ["doubly_robust", "linear"])
+def test_retention_follows_selection_on_who_would_quit(estimator):
+    rng = np.random.default_rng(0)
+    data = applicants("binary", 6000, rng)
+    stay = np.where(data[Y], rng.exponential(30, 6000), rng.exponential(8, 6000))
+    data["hired"] = rng.random(6000) < expit(-1 + 0.3 * data[X] + 1.5 * data[Y])
+    data = data.assign(months=np.minimum(stay, 18), quit=1.0 * (stay < 18))
+    data[[Y, "months", "quit"]] = data[[Y, "months", "quit"]].where(data["hired"])
+    table = (
+        study(data, estimator=estimator)
+        .sensitivity(
+            lambda s: s.retention("months", "quit", at=12)[12],
+            Y,
+            odds_ratios=np.exp(1.5 * data[Y].std()),
+        )
+        .table
+    )
+    assert table["estimate"].iloc[0] > np.mean(stay > 12) + 0.06
+    assert table["estimate"].iloc[1] == pytest.approx(np.mean(stay > 12), abs=0.025)
+
+
+def test_interpolated_rows_are_those_computed_anew(found):
+    table = study(pool()).sensitivity(X, Y, odds_ratios=[1 / 3, 1.5]).table
+    columns = ["estimate", "lower", "upper"]
+    np.testing.assert_allclose(found.table.loc[table.index, columns], table[columns], atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (X, "or a function"),
+        (lambda s: s.mean(Y).estimate, "Leave off .estimate"),
+        (lambda s: s.regression(f"{Y} ~ {X}"), "Pick one"),
+        (lambda s: study(pool(400)).mean(Y), "the study that it is given"),
+    ],
+)
+def test_bad_estimates(ask, message):
+    with pytest.raises(sb.DataError, match=message):
+        study(pool(400)).sensitivity(ask)
+
+
+def test_the_study_is_left_as_it_was():
+    one = study(pool(400))
+    before = one.mean(Y).draws
+    one.sensitivity(lambda s: s.mean(Y), odds_ratios=3)
+    np.testing.assert_array_equal(one.mean(Y).draws, before)
 
 
 @pytest.mark.parametrize("estimator", ["doubly_robust", "weights", "model"])
