@@ -17,11 +17,10 @@ import selbias as sb
 from benchmarks.applicants import LOG_HAZARDS, everyone, hire, study
 from selbias.progress import progress
 
+# Studies take their column's designs in turn.
 DESIGNS = {
-    "by chance": ("chance", None),
-    "top-down": ("top-down", "linear"),
-    "top-down, model": ("top-down", "model"),
-    "declines": ("declines", "linear"),
+    "by chance": [("chance", None)],
+    "top-down": [("top-down", "linear"), ("top-down", "model"), ("declines", "linear")],
 }
 X, CUT, TOP = ["test", "interview", "junk"], 0.0, 0.2
 REQUISITIONS, LENIENCY = 6, 0.5
@@ -55,9 +54,10 @@ def cells(row, name):
     return row[name], row[f"{name}_lower"], row[f"{name}_upper"]
 
 
-def impact(pool, passed, low="b", high="a"):
-    rates = passed.groupby(pool["group"]).mean()
-    return rates[low] / rates[high]
+@cache
+def standard_scores():
+    pool = population(False).iloc[:200_000]
+    return (pool[X] / pool[X].std()).to_numpy(), pool.groupby("group").indices
 
 
 def batteries(pool, design, skewed, rng):
@@ -72,11 +72,12 @@ def batteries(pool, design, skewed, rng):
     yield "ΔR²", ends(one.incremental_validity("interview", "y", over="test")), gain
     yield "ΔR² of a useless test", ends(one.incremental_validity("junk", "y", over=X[:2])), 0.0
     curve = one.tradeoff(X, "y", group="group", selection_ratio=TOP, points=3)
-    row, sample = curve.iloc[len(curve) // 2], population(skewed).iloc[:60_000]
+    row, (scores, members) = curve.iloc[len(curve) // 2], standard_scores()
     weights = row[[f"weight_{name}" for name in X]].to_numpy(float)
-    score = sample[X] @ (weights / sample[X].std())
-    ratio = impact(
-        sample, score > score.quantile(1 - TOP), *row[["impact_group", "reference_group"]]
+    score = scores @ weights
+    passed = score > np.quantile(score, 1 - TOP)
+    ratio = (
+        passed[members[row["impact_group"]]].mean() / passed[members[row["reference_group"]]].mean()
     )
     yield "trade-off: validity", cells(row, "validity"), validity(skewed, weights)
     yield "trade-off: impact ratio", cells(row, "impact_ratio"), ratio
@@ -94,7 +95,7 @@ def counted(skewed):
         "false_rejections": (good & ~passed).mean(),
         "false_acceptances": (~good & passed).mean(),
         "successes_rejected": (~passed[good]).mean(),
-        "impact_ratio": impact(pool, passed),
+        "impact_ratio": passed[pool["group"] == "b"].mean() / passed[pool["group"] == "a"].mean(),
     }, {
         "Brogden's gain": (top["y"].mean() - pool["y"].mean()) / pool["y"].std(),
         "Taylor-Russell success rate": top["good"].mean(),
@@ -154,7 +155,7 @@ def raters(pool, design, skewed, rng):
     yield "r without leniency", ends(one.correlation("test", "y")), r["y"]
     yield "mean without leniency", ends(one.mean("y")), mean_and_share(skewed)[0]
     yield "share passed, shared raters", ends(one.mean("good")), mean_and_share(skewed)[1]
-    for label, who in (("", None), (", raters named", ["boss", "other"])):
+    for label, who in ((", raters named", ["boss", "other"]), ("", None)):
         reliability = one.reliability(["y", "second"], raters=who)
         found = one.operational_validity("test", "y", reliability=reliability)
         yield f"operational validity{label}", ends(found), r["true"]
@@ -190,12 +191,13 @@ def among_hires(design, skewed):
 PARTS = {part.__name__: part for part in (batteries, decisions, retention, reliability, raters)}
 
 
-def measure(part, design, repeats):
+def measure(part, designs, repeats):
     """Return each estimate's coverage, bias and median width."""
     rows = []
     for seed in progress(range(repeats), "Studies"):
         rng, skewed = np.random.default_rng([1, seed]), bool(seed % 2)
         pool = everyone(int(200 * 6.5 ** rng.random()), seed, skewed=skewed)
+        design = designs[seed % len(designs)]
         try:
             for name, (estimate, lower, upper), truth in part(pool, design, skewed, rng):
                 rows.append((name, lower <= truth <= upper, estimate - truth, upper - lower))

@@ -231,7 +231,7 @@ class Tilt:
 
         Returns the direction on each row, how far to go, the rows' influence on that, and the SD
         that the prior leaves. With t a row's tilt, t (v − tilted mean) − (v − mean) has a mean of
-        zero if the move is right, and is regressed on the direction with the stand-ins' weights.
+        zero if the move is right, and is regressed on the direction.
         """
         chain, k = self.models.chain, self.stage
         passed = chain.stages[k].problem.selected
@@ -242,7 +242,7 @@ class Tilt:
         place = ((prediction.mean - before.mean()) / before.std()).clip(-_FURTHEST, _FURTHEST)
         direction = place * variance / np.sqrt(variance.mean())
         gaps = self.factors[0] * (variable.values - mean[passed]) - (variable.values - before)
-        weights = (chain.shares[k + 1] - chain.shares[k][passed]).clip(0) * direction[passed]
+        weights = self._weights(k) * direction[passed]
         weights /= weights @ direction[passed] + 1e-300
         found = weights @ gaps
         influence = weights * (gaps - found * direction[passed])

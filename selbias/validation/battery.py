@@ -33,6 +33,7 @@ def battery(analysis: Analysis, weights: Any, *, standardize: bool) -> Result:
             used = _betas(matrix)
             composite = np.sqrt(without_chance(np.sum(used * validities, axis=1)))
             cross = cross_validity(matrix, used)
+            cross[0] = min(cross[0], composite[0])
         else:
             used = given * (np.ones_like(validities) if standardize else joint.sd[:, :-1])
             used = used / np.abs(used).sum(axis=1, keepdims=True)
@@ -116,7 +117,7 @@ def read_battery(analysis: Analysis, most: int = MOST_VARIABLES - 1) -> list[Var
 
 def composite_validity(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the correlation of a weighted sum of standard scores with the last variable."""
-    spread = (weights[..., None, :] @ matrix[..., :-1, :-1] @ weights[..., None])[..., 0, 0]
+    spread = np.einsum("...j,...jk,...k", weights, matrix[..., :-1, :-1], weights)
     return np.sum(weights * matrix[..., -1, :-1], axis=-1) / np.sqrt(spread.clip(1e-300))
 
 
@@ -133,6 +134,7 @@ def cross_validity(matrix: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         return fixed
     optimism = (composite_validity(drawn, chosen) - composite_validity(matrix[:1], chosen))[1:]
     choosing = optimism - fixed[1 : len(chosen)]
+    # Reversed, so that it is independent of each draw's own error.
     fixed[1:] -= np.resize(choosing[::-1] - choosing.mean(axis=0), fixed[1:].shape)
     return (fixed - optimism.mean(axis=0)).clip(-1, 1)
 

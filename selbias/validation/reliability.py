@@ -170,21 +170,21 @@ def _read_raters(table: Table, raters: Sequence[Any], seen: np.ndarray) -> np.nd
 def _within_raters(
     ratings: np.ndarray, rater: pd.Series, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draw the slope of the other ratings on the first, among people who share its rater.
+    """Draw the slope of the other ratings on the first's distance from its rater's mean.
 
     That is true variance over true and error variance, whoever gave the other ratings.
     """
-    others = pd.DataFrame(ratings[:, 1:]).mean(axis=1)
-    pairs = pd.DataFrame(
-        {"first": ratings[:, 0], "rest": others, "rater": rater.to_numpy()}
-    ).dropna()
-    teams = pairs.groupby("rater")[["first", "rest"]]
-    first, rest = (pairs[["first", "rest"]] - teams.transform("mean")).to_numpy().T
-    if (freedom := len(pairs) - teams.ngroups - 1) < FEWEST_SELECTED or not first.any():
+    first, others = pd.Series(ratings[:, 0]), pd.DataFrame(ratings[:, 1:]).mean(axis=1)
+    team = first.groupby(rater.to_numpy()).transform("mean")
+    pairs = pd.DataFrame({"own": first - team, "team": team, "one": 1.0, "rest": others}).dropna()
+    design, rest = pairs.to_numpy()[:, :-1], pairs["rest"].to_numpy()
+    if np.count_nonzero(pairs["own"]) < FEWEST_SELECTED:
         raise DataError(
             "Too few of those rated twice share a rater to tell leniency from error. Name who gave "
             "each rating in raters=."
         )
-    slope = first @ rest / (first @ first)
-    error = np.sqrt(np.sum((rest - slope * first) ** 2) / freedom / (first @ first))
+    # The rater's mean takes up any leniency that the other ratings have in common with the first.
+    weights, freedom = np.linalg.pinv(design), len(rest) - design.shape[1]
+    noise = np.sum((rest - design @ (weights @ rest)) ** 2) / freedom
+    slope, error = weights[0] @ rest, np.sqrt(noise * weights[0] @ weights[0])
     return np.r_[slope, slope + error * rng.standard_t(freedom, count)].clip(0, 1)

@@ -54,11 +54,11 @@ def tradeoff(
     limits = np.linspace(gap[best], max(min(gap.max(), 0), gap[best]), int(points))
     admitted = np.searchsorted(-gap[order], 1e-12 - limits, side="right")
 
-    def choose(validity: np.ndarray) -> np.ndarray:
-        ranked = validity[order]
-        return order[[ranked[:count].argmax() for count in admitted]]
-
-    refits = np.array([choose(composite_validity(m, mixes)) for m in matrix[: 1 + _REFITS]])
+    ranked, drawn = mixes[order], matrix[: 1 + _REFITS]
+    pairs = (ranked[:, :, None] * ranked[:, None]).reshape(len(ranked), -1)
+    variances = drawn[:, :-1, :-1].reshape(len(drawn), -1) @ pairs.T
+    validities = drawn[:, -1, :-1] @ ranked.T / np.sqrt(variances)
+    refits = np.column_stack([order[validities[:, :count].argmax(axis=1)] for count in admitted])
     refits = refits[:, np.sort(np.unique(refits[0], return_index=True)[1])]
     chosen, rows = refits[0], np.arange(refits.shape[1])
     mean, spread = groups.standing(mixes[chosen] / sd)

@@ -97,4 +97,4 @@ def test_order_units_and_raters_names_do_not_matter(seed, scale):
 
 def test_the_rater_cannot_be_a_control():
     with pytest.raises(sb.DataError, match="is the rater"):
-        study(rated(400, 8)[0], "chance", controls=["test", "boss"], rater="boss").mean("y")
+        study(everyone(400), "chance", controls=["test", "group"], rater="group").mean("y")

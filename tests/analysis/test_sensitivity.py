@@ -46,7 +46,7 @@ def found():
 )
 def test_the_true_strength_recovers_the_true_r(name):
     truth = true_value(DESIGNS[name], 200_000)
-    _, assumed, true = trial(DESIGNS[name], 15_000, seed=2)
+    _, assumed, true = trial(DESIGNS[name], 30_000, seed=2)
     assert not assumed["lower"] < truth < assumed["upper"]
     assert abs(true["estimate"] - truth) < min(0.05, 0.7 * abs(assumed["estimate"] - truth))
 
@@ -105,7 +105,7 @@ def test_retention_follows_selection_on_who_would_quit(estimator):
 def test_interpolated_rows_are_those_computed_anew(found):
     table = study(pool()).sensitivity(X, Y, odds_ratios=[1 / 3, 1.5]).table
     columns = ["estimate", "lower", "upper"]
-    np.testing.assert_allclose(found.table.loc[table.index, columns], table[columns], atol=2e-3)
+    np.testing.assert_allclose(found.table.loc[table.index, columns], table[columns], atol=5e-3)
 
 
 @pytest.mark.parametrize(

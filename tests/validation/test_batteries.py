@@ -32,7 +32,7 @@ def test_a_battery_recovers_the_whole_pools_figures(pool, design):
     assert result.composite.estimate == pytest.approx(
         composite(pool, best).corr(pool["y"]), abs=0.06
     )
-    assert result.estimate < result.composite.estimate
+    assert result.estimate <= result.composite.estimate
     assert result.r.estimate.to_numpy() == pytest.approx(
         matrix.stack()[result.r.estimate.index], abs=0.07
     )

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy.stats import multivariate_normal, norm
 
 import selbias as sb
-from selbias.validation.normal_theory import both_above
 from benchmarks.applicants import DESIGNS, everyone, hire, study
+from selbias.validation.normal_theory import both_above
 
 
 @pytest.fixture(scope="module")
