@@ -98,12 +98,21 @@ class Tilt:
         return weights * self.factor_at(self.y.level) if self.slope else weights
 
     def _weights(self, k: int) -> np.ndarray:
-        weights = self.models.chain.design_weights(k + 1)
-        return weights / len(weights)
+        """Return the design weights, summing to 1, of the rows that passed stage k."""
+        return self._all_weights[k]
+
+    @cached_property
+    def _all_weights(self) -> list[np.ndarray]:
+        chain = self.models.chain
+        return [chain.design_weights(k) / len(chain.rows[k]) for k in range(1, chain.last + 1)]
 
     def _at(self, values: np.ndarray, k: int) -> np.ndarray:
         """Keep, of values on the rows that reached the tilted stage, those that passed stage k."""
-        return self.models.chain.descend(values, self.stage, k + 1)
+        return self.models.chain.descend(values[self._passed], self.stage + 1, k + 1)
+
+    @cached_property
+    def _passed(self) -> np.ndarray:
+        return np.flatnonzero(self.models.chain.stages[self.stage].problem.selected)
 
     def _step(self, variable: Variable, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the prediction before and after stage k, on the rows that passed it."""
@@ -233,11 +242,10 @@ class Tilt:
         that the prior leaves. With t a row's tilt, t (v − tilted mean) − (v − mean) has a mean of
         zero if the move is right, and is regressed on the direction.
         """
-        chain, k = self.models.chain, self.stage
-        passed = chain.stages[k].problem.selected
+        passed, k = self._passed, self.stage
         before = prediction.mean[passed]
         if variable.level > k + 1 or before.var() < 1e-9 * prediction.variance.mean():
-            return np.zeros(len(passed)), 0, np.zeros(len(before)), 0
+            return np.zeros(len(prediction.mean)), 0, np.zeros(len(before)), 0
         mean, variance = move(prediction.mean, prediction.variance, 0, 0)
         place = ((prediction.mean - before.mean()) / before.std()).clip(-_FURTHEST, _FURTHEST)
         direction = place * variance / np.sqrt(variance.mean())
