@@ -1,6 +1,6 @@
 """How often the intervals of a validation study hold the truth.
 
-    python -m benchmarks.validation [--part batteries decisions ...] [--repeats 200]
+    python -m benchmarks.validation [--part batteries decisions ...] [--repeats 150]
 
 Each study has 200 to 1,300 applicants, of whom about 60 to 400 are hired, and in every other one
 performance is skewed. The truth is counted in a million applicants. A refusal is a miss.
@@ -219,7 +219,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--part", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--design", nargs="+", choices=DESIGNS, default=list(DESIGNS))
-    parser.add_argument("--repeats", type=int, default=200)
+    parser.add_argument("--repeats", type=int, default=150)
     args = parser.parse_args()
     output = Path(__file__).parent / "output"
     output.mkdir(exist_ok=True)

@@ -57,7 +57,6 @@ class Sensitivity:
     >>> found = study.sensitivity(lambda s: s.mean("performance"), threshold=47)
     >>> 1 < found.interval_tipping_point < found.tipping_point
     True
-    >>> ax = found.plot()
     """
 
     baseline: Result
@@ -92,6 +91,15 @@ class Sensitivity:
         Returns
         -------
         list of str
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example(n=1_000).data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> found = study.sensitivity("score", "performance", odds_ratios=2)
+        >>> found.sentences()[1]
+        'The estimate does not reach 0 at any odds ratio from ...'
         """
         event = f"passing {self.stage!r}" if self.stage else "being in the sample"
         event = f"having {self.stage!r}" if self.confounding else event
@@ -147,6 +155,15 @@ class Sensitivity:
         Returns
         -------
         pandas.DataFrame
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example(n=1_000).data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> found = study.sensitivity("score", "performance", odds_ratios=2)
+        >>> list(found.summary())
+        ['estimate', 'lower', 'upper', 'ess', 'reliable']
         """
         return self.table.copy()
 
@@ -161,6 +178,15 @@ class Sensitivity:
         Returns
         -------
         matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example(n=1_000).data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> found = study.sensitivity("score", "performance", odds_ratios=2)
+        >>> found.plot().get_xscale()
+        'log'
         """
         ax, table = style.axes(ax, size=(6.4, 4.2)), self.table
         sound = table["estimate"].where(table["reliable"])

@@ -40,6 +40,13 @@ class CutScores(NotedTable):
         Returns
         -------
         matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example(n=1_000).data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> ax = study.cut_scores("score", "performance", cuts=[95, 105]).plot()
         """
         ax = style.axes(ax, size=(6.4, 4.2))
         for name, label, colour, marker in (
@@ -79,6 +86,13 @@ class Tradeoff(NotedTable):
         Returns
         -------
         matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> pool = sb.examples.hiring_example(n=1_000).data
+        >>> study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+        >>> ax = study.tradeoff(["score", "interview"], "performance", group="site").plot()
         """
         ax = style.axes(ax, size=(6.4, 4.2))
         ratio, validity = self["impact_ratio"], self["validity"]

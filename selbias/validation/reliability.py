@@ -27,7 +27,9 @@ def reliability(setup: Setup, names: Sequence[Any], raters: Any) -> Result:
     # One column may be named twice, where the same person gave both ratings.
     raters = list(raters if isinstance(raters, list | tuple) else as_names(raters))
     seen = ~np.isnan(ratings)
-    rng = np.random.default_rng([options.seed, *b"reliability"])
+    # Other studies with the same seed are to get other random numbers.
+    agreement = np.nanmean(np.nanvar(ratings[seen.any(axis=1)], axis=1)) / np.nanvar(ratings)
+    rng = np.random.default_rng([options.seed, seen.sum(), round(1e6 * agreement)])
     notes = [
         f"{np.sum(seen.sum(axis=1) > 1):,} of the selected were rated more than once. The "
         "reliability is theirs: operational validity carries it to the population. Where the "

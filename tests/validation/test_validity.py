@@ -144,7 +144,7 @@ def test_bands_of_a_predictor_seen_on_hires_alone_use_weights():
         ("operational_validity", {"reliability": 0.05, "reliability_in": "population"}, "too low"),
         ("operational_validity", {"reliability": 0.7, "reliability_in": "hires"}, "Unknown"),
         ("incremental_validity", {"over": "x"}, "all different"),
-        ("differential_prediction", {"group": "g", "reference": "B"}, "Did you mean 'b'"),
+        ("differential_prediction", {"group": "g", "reference": "bb"}, "Did you mean 'b'"),
         ("subgroup_differences", {"group": "junk"}, "2 to 50 groups"),
         ("expectancy", {"bands": 1}, "bands must be"),
         ("expectancy", {"bands": 2.5}, "whole number or a list"),
