@@ -315,7 +315,7 @@ def test_spss_declarations_are_kept_even_through_parquet(tmp_path):
     assert read_table(tmp_path / "pool.parquet").attrs == table.attrs
 
 
-def test_stata_and_sas(tmp_path):
+def test_stata(tmp_path):
     coded = EXPECTED.assign(grade=pd.Series([1, "a", 2], dtype=object))
     pyreadstat.write_dta(
         coded,
@@ -323,10 +323,15 @@ def test_stata_and_sas(tmp_path):
         variable_value_labels={"grade": {1: "low", 2: "high", "a": "refused"}},
         missing_user_values={"grade": ["a"]},
     )
-    pyreadstat.write_xport(EXPECTED, tmp_path / "pool.xpt")
-    pyreadstat.write_sas7bdat(EXPECTED, tmp_path / "pool.sas7bdat")
-    stata, *sas = (read_table(tmp_path / f"pool.{ending}") for ending in ("dta", "xpt", "sas7bdat"))
+    stata = read_table(tmp_path / "pool.dta")
     assert stata.attrs["selbias"]["value_labels"] == {"grade": {1: "low", 2: "high"}}
     np.testing.assert_array_equal(stata.pop("grade").to_numpy(), [1, np.nan, 2], strict=True)
-    for table in (stata, *sas):
-        pd.testing.assert_frame_equal(table, EXPECTED, check_dtype=False)
+    pd.testing.assert_frame_equal(stata, EXPECTED, check_dtype=False)
+
+
+@pytest.mark.parametrize(("ending", "writer"), [("xpt", "xport"), ("sas7bdat", "sas7bdat")])
+def test_sas(tmp_path, ending, writer):
+    if not hasattr(pyreadstat, f"write_{writer}"):
+        pytest.skip("this release of pyreadstat reads the format, but cannot write a sample")
+    getattr(pyreadstat, f"write_{writer}")(EXPECTED, path := tmp_path / f"pool.{ending}")
+    pd.testing.assert_frame_equal(read_table(path), EXPECTED, check_dtype=False)
