@@ -110,8 +110,8 @@ class Scores:
         if population is self.analysis.observed:
             chain, codes = population.chain, self.selected_codes(edges)
             shares, values = chain.shares[-1], chain.values(outcome, chain.last)
-            total, mass = (np.bincount(codes, w, len(edges) + 2) for w in (shares * values, shares))
-            mean = total[:-1] / np.where(self.thin(edges), np.nan, mass[:-1])
+            total, mass = (np.bincount(codes, w, len(edges) + 1) for w in (shares * values, shares))
+            mean = total / np.where(self.thin(edges), np.nan, mass)
             return Draws({"expected": mean[None, None]})
         return self._expected(population, edges, y)
 
@@ -145,13 +145,13 @@ class Scores:
         return Groups(codes, tuple(self.labels(edges)), self.x.level)
 
     def selected_codes(self, edges: np.ndarray) -> np.ndarray:
-        """Return each selected row's band; one past the last if it has no score."""
+        """Return each selected row's band."""
         values = self.analysis.observed.chain.values(self.x, self.analysis.table.last)
-        return np.searchsorted(edges, values, side="right") + np.isnan(values)
+        return np.searchsorted(edges, values, side="right")
 
     def thin(self, edges: np.ndarray) -> np.ndarray:
         """Return which bands hold too few of the selected to speak for themselves."""
-        return np.bincount(self.selected_codes(edges), None, len(edges) + 2)[:-1] < FEWEST_SELECTED
+        return np.bincount(self.selected_codes(edges), None, len(edges) + 1) < FEWEST_SELECTED
 
     def require_filled(self, edges: np.ndarray) -> None:
         if (empty := self.counts(edges) < FEWEST_SELECTED).any():
@@ -223,11 +223,10 @@ def read_scores(analysis: Analysis) -> Scores:
     if analysis.x[0] in analysis.y:
         raise DataError("x and y must be different columns.")
     (x,) = analysis.variables(analysis.x[:1])
-    complete = not np.isnan(x.values).any()
-    if complete and (not x.level or analysis.estimator == "weights"):
+    if not x.level or analysis.estimator == "weights":
         return Scores(analysis, x)
     unknown = f"{x.name!r} is not known for everyone"
-    if complete and analysis.estimator == "doubly_robust":
+    if analysis.estimator == "doubly_robust":
         weighted = replace(analysis, options=replace(analysis.options, estimator="weights"))
         return Scores(weighted, x, (f"Weights alone were used, since {unknown}.",))
     note = f"Since {unknown}, it was taken to be jointly normal with the outcome."

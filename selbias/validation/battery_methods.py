@@ -159,4 +159,4 @@ class Batteries(Estimates):
         from selbias.validation.tradeoff import tradeoff
 
         analysis = self._setup.analysis(as_names(x), [y])
-        return tradeoff(analysis, group, reference, selection_ratio, points, prob)
+        return tradeoff(self._setup, analysis, group, reference, selection_ratio, points, prob)

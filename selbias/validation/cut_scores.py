@@ -9,6 +9,7 @@ from scipy.special import ndtr
 
 from selbias.analysis.analysis import Analysis, Label
 from selbias.analysis.checks import numbers_between, require_between
+from selbias.analysis.setup import Setup
 from selbias.data.table import FEWEST_SELECTED
 from selbias.errors import DataError, listing
 from selbias.inference.moments import Draws
@@ -16,7 +17,7 @@ from selbias.inference.population import Population
 from selbias.validation.bands import Scores, Success, read_scores
 from selbias.validation.charts import CutScores
 from selbias.validation.drawn import as_draws, with_interval
-from selbias.validation.group_means import GroupMeans, comparable
+from selbias.validation.group_means import GroupMeans, comparable, has_gaps
 from selbias.validation.groups import Grouping
 
 MOST_CUTS = 50
@@ -26,6 +27,7 @@ type CountedImpact = Callable[..., pd.DataFrame]
 
 
 def cut_scores(
+    setup: Setup,
     analysis: Analysis,
     counted: CountedImpact,
     *,
@@ -83,8 +85,9 @@ def cut_scores(
             "how such people would do comes from the outcome model."
         )
     if group is not None:
-        if scores.x.level or np.isnan(scores.x.values).any():
-            impact, left_out = _normal_impact(analysis, cuts, group, reference, prob)
+        if scores.x.level or has_gaps(setup, analysis):
+            groups = GroupMeans.of(setup, analysis, group)
+            impact, left_out = _normal_impact(groups, cuts, reference, prob)
         else:
             common = {"x": analysis.x[0], "reference": reference, "prob": prob}
             impact, left_out = _lowest([counted(group, cutoff=cut, **common) for cut in cuts])
@@ -126,9 +129,8 @@ def _lowest(tables: list[pd.DataFrame]) -> tuple[dict[str, Any], list[str]]:
 
 
 def _normal_impact(
-    analysis: Analysis, cuts: np.ndarray, group: Any, reference: Any, prob: float
+    groups: GroupMeans, cuts: np.ndarray, reference: Any, prob: float
 ) -> tuple[dict[str, Any], list[str]]:
-    groups = GroupMeans.of(analysis, group)
     mean, sd = groups.standing(np.ones((1, 1)))
     rates, labels = ndtr((mean - cuts[:, None]) / sd), groups.grouping.labels
     base = groups.reference(reference, mean[0, 0])

@@ -104,6 +104,7 @@ class Decisions(Fairness):
         from selbias.validation.cut_scores import cut_scores
 
         return cut_scores(
+            self._setup,
             self._setup.analysis([x], [y]),
             self.impact_ratios,
             cuts=cuts,

@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr
 
 from selbias.analysis.analysis import Analysis
+from selbias.analysis.gaps import fill_gaps
+from selbias.analysis.setup import Setup
 from selbias.data.table import FEWEST_SELECTED
 from selbias.errors import DataError, listing
 from selbias.estimands.second_moments import means
@@ -18,6 +21,7 @@ from selbias.validation.normal_theory import FAR
 
 # The Uniform Guidelines leave groups below this share out of the comparison of rates.
 _LEAST_SHARE = 0.02
+_GROUP = "(group)"
 
 
 def comparable(grouping: Grouping, counts: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -29,6 +33,23 @@ def comparable(grouping: Grouping, counts: np.ndarray) -> tuple[np.ndarray, list
     left = [label for label, kept in zip(grouping.labels, large, strict=True) if not kept]
     note = f"Impact is compared among groups that are {rule}. That leaves out {listing(left)}."
     return large, [note] * bool(left)
+
+
+def has_gaps(setup: Setup, analysis: Analysis) -> bool:
+    """Return whether a predictor is blank for some of the people who were due to have it."""
+    table = setup.table
+    return any(table.column(name, table.measured_from(name)).missing.any() for name in analysis.x)
+
+
+def _filled_by_group(setup: Setup, analysis: Analysis, codes: np.ndarray) -> Analysis:
+    """Fill the predictors' gaps anew given the group; without it, they would hide some impact."""
+    fitted = setup.fitted(analysis.identification.controls)
+    frame = fitted.table.frame.copy(deep=False)
+    frame[_GROUP] = pd.Categorical(codes).rename_categories("group {}".format)
+    fitted = replace(fitted, table=replace(fitted.table, frame=frame))
+    return replace(
+        analysis, fitted=fill_gaps(fitted, analysis.x, analysis.y, [_GROUP], analysis.options)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +64,8 @@ class GroupMeans:
     notes: Sequence[str]
 
     @classmethod
-    def of(cls, analysis: Analysis, group: Any) -> "GroupMeans":
-        table, variables = analysis.table, analysis.variables(analysis.x)
+    def of(cls, setup: Setup, analysis: Analysis, group: Any) -> "GroupMeans":
+        table = analysis.table
         if table.margins is not None or table.measured_from(group):
             raise DataError(f"Impact needs {group!r} for the unselected too.")
         grouping = read_grouping(table, group)
@@ -54,7 +75,11 @@ class GroupMeans:
         # Under weights alone, a group with none selected has no row that counts.
         codes = (np.cumsum(present) - 1).clip(0)[grouping.codes]
         labels = tuple(label for label, kept in zip(grouping.labels, present, strict=True) if kept)
-        grouped = replace(analysis, by=group)
+        if has_gaps(setup, analysis):
+            analysis = _filled_by_group(
+                setup, analysis, np.where(compared[grouping.codes], codes, -1)
+            )
+        grouped, variables = replace(analysis, by=group), analysis.variables(analysis.x)
         # Impact concerns applicants, so a group needs no hires as it would for by=.
         vars(grouped)["groups"] = Groups(codes, labels, 0)
         mean = means(grouped.population, variables).quantities["mean"]

@@ -80,7 +80,7 @@ class _Retention:
 
     def _unseen(self, thin: np.ndarray) -> np.ndarray:
         """Return the bands that have too few selected, or none followed to the last time."""
-        return thin | (np.bincount(self.codes, self.time >= self.at[-1], len(thin) + 1)[:-1] == 0)
+        return thin | (np.bincount(self.codes, self.time >= self.at[-1], len(thin)) == 0)
 
     def estimand(self, population: Population) -> Draws:
         observed, wanted = population is self.analysis.observed, np.isin(self.grid, self.at)

@@ -14,6 +14,7 @@ import pandas as pd
 
 from selbias.analysis.analysis import Analysis, Label
 from selbias.analysis.checks import require_between
+from selbias.analysis.setup import Setup
 from selbias.inference.moments import Draws
 from selbias.inference.population import Population
 from selbias.validation.battery import composite_validity, cross_validity, read_battery
@@ -27,14 +28,23 @@ _REFITS = 200
 
 
 def tradeoff(
-    analysis: Analysis, group: Any, reference: Any, ratio: float, points: int, prob: float
+    setup: Setup,
+    analysis: Analysis,
+    group: Any,
+    reference: Any,
+    ratio: float,
+    points: int,
+    prob: float,
 ) -> Tradeoff:
     """Return composites from the most valid to the one with the least impact."""
     require_between("selection_ratio", ratio, 0, 1)
     require_between("points", points, 1, 102)
     require_between("prob", prob, 0, 1)
     variables = read_battery(analysis, MOST_PREDICTORS)
-    joint, groups = joint_moments(analysis.population, variables), GroupMeans.of(analysis, group)
+    joint, groups = (
+        joint_moments(analysis.population, variables),
+        GroupMeans.of(setup, analysis, group),
+    )
     mixes, sd, matrix = _mixes(len(analysis.x)), joint.sd[0, :-1], joint.correlation
 
     mean, spread = groups.standing(mixes / sd, slice(1))

@@ -42,6 +42,32 @@ def test_cut_scores_recover_what_the_whole_pool_would_do(pool, design, x):
         assert row["mean_outcome"] == pytest.approx(pool["rating"][pool[x] >= cut].mean(), abs=0.1)
 
 
+def test_gaps_in_a_score_hide_no_impact(pool):
+    pool = pool.assign(other=pool["interview"] - 0.8 * (pool["group"] == "b"))
+    gappy = pool.assign(
+        other=pool["other"].mask(pool["luck"] < 0.5), group=pool["group"].mask(pool.index < 300)
+    )
+    one = study(gappy, "top-down", "linear", controls=["test"])
+    row = one.cut_scores("other", "rating", success=4, group="group", cuts=0).iloc[0]
+    wanted = counted(pool, "other", 0)
+    assert row[list(wanted)].to_dict() == pytest.approx(wanted, abs=0.04)
+    row = one.tradeoff(["other", "junk"], "y", group="group").iloc[0]
+    assert row["d"] == pytest.approx(-0.8, abs=0.08)
+
+
+def test_success_below_a_cutoff_agrees_with_the_studys_line():
+    one = study(everyone(400, seed=1), "top-down", "linear", controls=["test"])
+    bands = [-1.0, 0.0]
+    success = one.expectancy("test", "y", bands=bands, success=-0.5)
+    hires = hire(everyone(400, seed=1), "top-down").query("hired")
+    line = np.polyfit(hires["test"], hires["y"], 1)
+    noise = (hires["y"] - np.polyval(line, hires["test"])).std()
+    lowest = everyone(400, seed=1).query("test < -1")["test"]
+    wanted = norm.sf(-0.5, np.polyval(line, lowest), noise).mean()
+    assert success.estimate.iloc[0] == pytest.approx(wanted, abs=0.06)
+    assert np.ptp(success.interval().iloc[0]) < 0.8
+
+
 def test_the_table_agrees_with_the_studys_other_answers(small):
     table = small.cut_scores("test", "good", group="group")
     assert table["pass_rate"].to_numpy() == pytest.approx(np.arange(9, 0, -1) / 10, abs=0.015)
