@@ -12,6 +12,7 @@ from selbias.glm.fit import one_blas_thread
 from selbias.inference.chain import Chain
 from selbias.inference.misfit import misfit_probability
 from selbias.outcome.base import OutcomeModel, Prediction, Task
+from selbias.outcome.mended import Mended
 from selbias.outcome.registry import model_for, shape_of
 from selbias.outcome.transformed import Derived
 
@@ -66,11 +67,12 @@ class OutcomeModels:
             if isinstance(variable, Derived):
                 prediction = variable.follow(self.predictions(variable.parent)[k])
             else:
-                model = self.own.get(variable.name, model)
-                prediction = model.predict(self._task(variable, k))
+                task = self._task(variable, k)
+                model = self._own_model(variable, task) or model
+                prediction = model.predict(task)
             self._cache[key] = model, self._carried_back(variable, [prediction])
         model, levels = self._cache[key]
-        self._used[variable.name] = model, levels[-1]
+        self._used[getattr(model, "source", None) or variable.name] = model, levels[-1]
         return levels
 
     def _carried_back(self, variable: Variable, levels: list[Prediction]) -> list[Prediction]:
@@ -79,6 +81,13 @@ class OutcomeModels:
             model = self._model(variable, observed=False)
             levels = [model.predict(self._task(variable, k, levels[0])), *levels]
         return levels
+
+    def _own_model(self, variable: Variable, task: Task) -> OutcomeModel | None:
+        """Return the user's model for a column, or for a function of one such as its rank."""
+        if variable.name in self.own or variable.name in task.problem.frame:
+            return self.own.get(variable.name)
+        able = (m.following(name, task) for name, m in self.own.items() if isinstance(m, Mended))
+        return next(filter(None, able), None)
 
     def _model(self, variable: Variable, *, observed: bool) -> OutcomeModel:
         shape = shape_of(variable, declared=variable.name in self.declared)
@@ -113,7 +122,7 @@ class OutcomeModels:
     def _key(self, what: str, variable: Variable) -> Hashable:
         return (
             what,
-            repr(self.own.get(variable.name)),
+            repr(self.own),
             *(
                 (one.name, one.level, one.kind, hash(one.values.tobytes()))
                 for one in (variable, *self.asked)

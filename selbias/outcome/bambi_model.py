@@ -89,8 +89,7 @@ class Bambi(SampledOutcome):
     def _left(self) -> str:
         return str(getattr(self.formula, "main", self.formula)).rpartition("~")[0]
 
-    def model(self, frame: pd.DataFrame) -> Any:
-        """Return the PyMC model of a table's rows, as for a prior predictive check."""
+    def _model(self, frame: pd.DataFrame) -> Any:
         import bambi
 
         frame = frame.astype(dict.fromkeys(frame.select_dtypes("str"), object))

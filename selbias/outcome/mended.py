@@ -9,19 +9,25 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from selbias.glm.families import GAUSSIAN
 from selbias.outcome.additive import predict_additive
 from selbias.outcome.base import Prediction, Response, Slopes, Task
+from selbias.outcome.stand_ins import outcome_column
 
 _MOST_LEVERAGE = 0.95
 
 
 @dataclass(frozen=True)
 class Mended:
-    """The sum of `model` and an additive model of what it leaves."""
+    """The sum of `model` and an additive model of what it leaves.
+
+    With a `source`, the variable is a function of that column, which `model` is for.
+    """
 
     model: Any
+    source: str | None = None
 
     @property
     def name(self) -> str:
@@ -31,9 +37,20 @@ class Mended:
     def outcome(self) -> str | None:
         return self.model.outcome
 
+    def following(self, source: str, task: Task) -> "Mended | None":
+        """Return the model of a variable that rises or falls with `source`, if this one does."""
+        parent = _parent(source, task)
+        if parent is None or not np.ptp(task.values):
+            return None
+        order = np.argsort(parent.values)
+        steps, ties = np.diff(task.values[order]), np.diff(parent.values[order]) == 0
+        monotone = (steps >= 0).all() or (steps <= 0).all()
+        return replace(self, source=source) if monotone and not steps[ties].any() else None
+
     def predict(self, task: Task) -> Prediction:
         """Fit both models to the rows that passed, and predict for all that reached the stage."""
-        own, passed = self.model.predict(task), task.passed
+        parent, passed = self.source and _parent(self.source, task), task.passed
+        own = self.model.predict(task, parent) if parent else self.model.predict(task)
         low, high = task.values.min(), task.values.max()
         errors = task.values - own.mean[passed]
         left = replace(task, name=f"{task.name} residuals", values=errors)
@@ -76,3 +93,12 @@ class Mended:
         return replace(
             own, mean=mean, variance=variance, respond=respond, leverage=leverage, trust=rest.trust
         )
+
+
+def _parent(source: str, task: Task) -> Task | None:
+    """Return the task of predicting a column, if it holds a number for every row that passed."""
+    parent = replace(task, name=source)
+    column = task.problem.frame[outcome_column(parent)].iloc[task.passed]
+    if not pd.api.types.is_numeric_dtype(column) or column.isna().any():
+        return None
+    return replace(parent, values=column.to_numpy(float))

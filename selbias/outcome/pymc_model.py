@@ -30,7 +30,7 @@ class SampledOutcome(Sampled):
 
     _subject: ClassVar[str] = "outcome model"
 
-    def model(self, frame: pd.DataFrame) -> Any:
+    def _model(self, frame: pd.DataFrame) -> Any:
         """Return the PyMC model of a table's rows."""
         raise NotImplementedError
 
@@ -38,16 +38,19 @@ class SampledOutcome(Sampled):
         """Return this model as the doubly robust estimator uses it."""
         return Mended(self)
 
-    def predict(self, task: Task) -> Prediction:
-        """Sample the model on the rows that passed, and predict for all that reached the stage."""
-        fits, key = task.problem.sampled, (self, task.name, task.values.tobytes())
-        for known, prediction in fits:
-            if known == key:
-                return prediction
-        fits.append((key, self._fit(task)))
-        return fits[-1][1]
+    def predict(self, task: Task, parent: Task | None = None) -> Prediction:
+        """Sample the model on the rows that passed, and predict for all that reached the stage.
 
-    def _fit(self, task: Task) -> Prediction:
+        With a `parent`, that is what is modelled, and the task's variable is a function of it.
+        """
+        fitted = parent or task
+        fits, key = task.problem.sampled, (self, fitted.name, fitted.values.tobytes())
+        if key not in (known for known, _ in fits):
+            fits.append((key, self._fit(fitted)))
+        replicates, details = next(fit for known, fit in fits if known == key)
+        return (replicates.through(task) if parent else replicates).prediction(**details)
+
+    def _fit(self, task: Task) -> tuple[Replicates, dict[str, Any]]:
         count, seed = len(task.problem.selected), task.problem.seed
         if count > MOST_ROWS:
             raise DataError(
@@ -102,14 +105,14 @@ class SampledOutcome(Sampled):
             f"The estimate is about {task.name!r} as it is recorded, censoring included, and not "
             "about the values that censoring hides.",
         ) * bool(hidden)
-        summary = Replicates.of(task, replicates, fit)
-        return summary.prediction(sampler=health, trace=kept, notes=notes)
+        details = {"sampler": health, "trace": kept, "notes": notes}
+        return Replicates.of(task, replicates, fit), details
 
     def _checked(self, task: Task) -> tuple[Any, list[bool]]:
         """Build the model, and say of any limits whether they depend on the stand-ins."""
         probes = []
         for shift in (1, 0):
-            model = self.model(with_stand_ins(task, shift))
+            model = self._model(with_stand_ins(task, shift))
             variable = observed_variable(model, self._subject, "the outcome and no other data")
             if (shape := observed_values(model).shape) != task.problem.selected.shape:
                 raise DataError(
@@ -192,8 +195,7 @@ class PyMCModel(SampledOutcome):
                 f"builds a pm.Model from a DataFrame; got {type(self.build).__name__}."
             )
 
-    def model(self, frame: pd.DataFrame) -> Any:
-        """Return the PyMC model of a table's rows, as for a prior predictive check."""
+    def _model(self, frame: pd.DataFrame) -> Any:
         return self.build(frame)
 
 

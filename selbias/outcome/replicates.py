@@ -9,6 +9,7 @@ row. Their covariance is the parameters' share of the variance, free of the repl
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -51,6 +52,14 @@ class Replicates:
         fit = log_likelihood - log_likelihood.mean(axis=0, dtype=float).astype(np.float32)
         return cls(task, mean + task.values.mean(), centred, fit)
 
+    def through(self, task: Task) -> "Replicates":
+        """Return those of a function of the variable, which is known by its values in `task`."""
+        known, first = np.unique(self.task.values, return_index=True)
+        centred, mapped = task.values[first] - task.values.mean(), np.empty_like(self.errors)
+        for at in np.ndindex(mapped.shape[:2]):
+            mapped[at] = np.interp(self.errors[at] + self.mean, known, centred)
+        return Replicates.of(task, mapped, self.fit)
+
     @cached_property
     def variance(self) -> np.ndarray:
         squares = np.einsum("kdi,kdi->i", self.errors, self.errors, dtype=float)
@@ -63,13 +72,13 @@ class Replicates:
         ratio = shared / (self.variance - shared).clip(1e-300)
         return ratio[self.task.passed].clip(0, _MOST_LEVERAGE)
 
-    def prediction(self, **details: object) -> Prediction:
+    def prediction(self, **details: Any) -> Prediction:
         return Prediction(
             mean=self.mean,
             variance=self.variance,
             respond=self.respond,
             leverage=self.leverage,
-            **details,  # type: ignore[arg-type]
+            **details,
         )
 
     def respond(self, slopes: Slopes) -> Response:

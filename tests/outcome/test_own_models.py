@@ -112,6 +112,7 @@ def test_every_estimand_follows_from_one_fit(fitted):
     questions = [
         lambda s: s.correlation("score", "y", method="spearman"),
         lambda s: s.regression("y ~ score + interview"),
+        lambda s: s.regression("np.exp(y / 4) ~ score"),
         lambda s: s.quantile("y", [0.25, 0.75]),
         lambda s: s.correlation("interview", "y", given="score"),
     ]
@@ -145,7 +146,7 @@ def test_a_multilevel_ordinal_formula_predicts_for_a_site_without_hires():
     hired = frame.hired & (frame.site != 4)
     frame = frame.assign(hired=hired, y=ratings.where(hired), site="s" + frame.site.astype(str))
     model = Bambi("y ~ score + interview + (1|site)", "cumulative", draws=500, tune=300, chains=2)
-    fitted = study(frame, model)
+    fitted = study(frame, model, types={"y": "ordinal"})
     result = fitted.correlation("score", "y")
     assert result.estimate == pytest.approx(frame.score.corr(ratings), abs=0.08)
     assert fitted.mean("y").estimate == pytest.approx(ratings.mean(), abs=2)
@@ -159,7 +160,7 @@ def test_only_the_selected_enter_a_censored_likelihood():
     frame = pool()[0]
     frame = frame.assign(y=frame.y.clip(upper=1), status=np.where(frame.y > 1, "right", "none"))
     task, hires = task_of(frame.assign(status=frame.status.where(frame.hired))), frame.dropna()
-    model = Bambi("censored(y, status) ~ 0 + score").model(with_stand_ins(task))
+    model = Bambi("censored(y, status) ~ 0 + score")._model(with_stand_ins(task))
     found = pointwise(model, task.passed).eval(
         {model["score"]: 0.4, model["sigma"]: 0.9}, mode="FAST_COMPILE"
     )
