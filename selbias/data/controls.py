@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from selbias.data.frames import MOST_NUMBERED_LEVELS, Column
-from selbias.data.guesses import far_values, is_identifier, may_be_labels
+from selbias.data.guesses import is_identifier, may_be_labels
+from selbias.data.outlying import far_values
 from selbias.errors import DataError, listing
 
 MOST_CONTROLS = 300

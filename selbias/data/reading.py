@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from selbias.data.frames import read_numbers, rows_error
-from selbias.data.guesses import far_values
+from selbias.data.outlying import far_values
 from selbias.errors import DataError
 
 KINDS = ("number", "category", "ordinal", "binary", "count", "positive", "date")

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from selbias.data.guesses import far_values
+from selbias.data.outlying import far_values
 
 SHAPES = {
     "rating": lambda rng, n: rng.normal(3.3, 1, n).round().clip(1, 5),
     "lenient rating": lambda rng, n: rng.choice([1.0, 3, 4, 5], n, p=[0.02, 0.42, 0.4, 0.16]),
+    "no midpoint": lambda rng, n: rng.choice([10.0, 20, 40, 50], n),
     "flag": lambda rng, n: (rng.random(n) < 0.2) * 1.0,
     "score": lambda rng, n: rng.normal(50, 10, n),
     "points": lambda rng, n: rng.normal(50, 10, n).round(),
@@ -41,6 +42,13 @@ def test_codes_are_found_among_150_rows(shape, codes):
 def test_real_values_are_left_alone(shape, rows):
     rng = np.random.default_rng(0)
     assert np.mean([len(far_values(SHAPES[shape](rng, rows))) > 0 for _ in range(60)]) <= 0.05
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 15])
+def test_an_extreme_value_that_a_resample_repeats_is_no_code(decimals):
+    rng = np.random.default_rng(0)
+    records = (rng.gamma(9, 7, 500).round(decimals) for _ in range(60))
+    assert np.mean([len(far_values(rng.choice(one, 1000))) > 0 for one in records]) <= 0.05
 
 
 @given(st.integers(0, 999), st.integers(20, 10**6), st.sampled_from([1, -1]), st.integers(2, 90))
