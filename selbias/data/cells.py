@@ -146,9 +146,9 @@ class _TextColumn:
 
     def _one_spelling(self, known: pd.Series) -> pd.Series:
         """Join labels that differ only in case, spacing or a full stop, under the commonest."""
-        keys = known.map(spelling)
-        if keys.nunique() > MOST_RESPELT_LABELS:
+        if len(known) > MOST_RESPELT_LABELS:
             return self.text
+        keys = known.map(spelling)
         counts = np.bincount(self.codes + 1)[known.index + 1]
         ranked = known.iloc[np.lexsort((known.to_numpy(str), -counts))]
         spelt = ranked.groupby(keys).transform("first")
