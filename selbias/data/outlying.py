@@ -32,7 +32,9 @@ def _far_above(distinct: np.ndarray, counts: np.ndarray) -> int:
     middle, upper = distinct[np.searchsorted(below, np.outer([0.5, 0.84], below[ends - 1]))]
     wide = distinct[ends] - distinct[ends - 1] >= (upper - middle) / 2
     for end in ends[wide | ((distinct[ends - 1] <= 0) & (distinct[ends] > 0))]:
-        if _Split(distinct[:end], counts[:end], distinct[end:], below[-1] - below[end - 1]).is_apart():
+        if _Split(
+            distinct[:end], counts[:end], distinct[end:], below[-1] - below[end - 1]
+        ).is_apart():
             return int(len(distinct) - end)
     return 0
 
