@@ -23,7 +23,9 @@ def one_fit(story: stories.Story, applicants: int, draws: int, seed: int) -> dic
     truth = story.population_r(data.attrs["parameters"])
     observed = story.observed(data).drop(columns="propensity")
     try:
-        result = story.fit(observed, draws=draws, tune=min(draws, 400), seed=seed + 10**6)
+        result = story.fit(
+            observed, draws=draws, tune=min(draws, 400), seed=seed + 10**6, pointwise=False
+        )
     except SelbiasError:
         return {"seed": seed, "refused": 1, "covers_95": 0, "covers_80": 0}
     sampler = result.diagnostics.sampler

@@ -2,6 +2,7 @@ from .bakhos import LinearMAR as LinearMAR
 from .bakhos import Overfit as Overfit
 from .bakhos import WellFit as WellFit
 from .corrections import PAPER_CORRECTIONS as PAPER_CORRECTIONS
+from .fit import Fit as Fit
 from .heckman_model import heckman as heckman
 from .mediated import MediatedSelection as MediatedSelection
 from .planning import Plan as Plan

@@ -11,6 +11,8 @@ import pytensor.tensor as pt
 from selbias.stories.blueprint import APPLICANT, POPULATION_R, Blueprint
 from selbias.stories.story import Story
 
+UNITS = ("score", "performance")
+
 
 class LinearMAR(Story):
     """Score and performance are bivariate normal, and hiring depends on performance itself.
@@ -22,10 +24,25 @@ class LinearMAR(Story):
     **fixed : float
         ``correlation`` (otherwise drawn from U(0, 0.7)) and ``propensity_noise`` (1), the SD of
         the estimated propensity's error on the logit scale.
+
+    Raises
+    ------
+    DataError
+        If a keyword is not one of these, or its value is not a number.
+
+    References
+    ----------
+    Bakhos et al., "Inverse Propensity Weighting for evaluating employee assessments".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> sb.stories.LinearMAR(correlation=0.4).population_r()
+    0.4
     """
 
     def __init__(self, **fixed: float | None) -> None:
-        super().__init__(_linear_mar(), name="Linear MAR", fixed=fixed)
+        super().__init__(_linear_mar(), name="Linear MAR", units=UNITS, fixed=fixed)
 
 
 class Overfit(Story):
@@ -38,10 +55,25 @@ class Overfit(Story):
         ``strong_correlation`` (U(0, 1)). The constants are ``weak_correlation`` (0),
         ``strong_share`` (0.3), ``strong_rate`` (0.5), ``weak_rate`` (0.05) and
         ``propensity_noise`` (1).
+
+    Raises
+    ------
+    DataError
+        If a keyword is not one of these, or its value is not a number.
+
+    References
+    ----------
+    Bakhos et al., "Inverse Propensity Weighting for evaluating employee assessments".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> sb.stories.Overfit(effect=0, strong_correlation=0.5).population_r()
+    0.15
     """
 
     def __init__(self, **fixed: float | None) -> None:
-        super().__init__(_overfit(), name="Overfit", latent=["cluster"], fixed=fixed)
+        super().__init__(_overfit(), name="Overfit", latent=["cluster"], units=UNITS, fixed=fixed)
 
 
 class WellFit(Story):
@@ -53,10 +85,25 @@ class WellFit(Story):
         ``effect`` (otherwise drawn from U(0, 5)), ``strong_correlation`` (U(0, 0.6)) and
         ``weak_correlation`` (uniform from 0 to the strong one). The constants are as in `Overfit`,
         but for ``strong_share`` (0.5).
+
+    Raises
+    ------
+    DataError
+        If a keyword is not one of these, or its value is not a number.
+
+    References
+    ----------
+    Bakhos et al., "Inverse Propensity Weighting for evaluating employee assessments".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> sb.stories.WellFit(effect=2, strong_correlation=0, weak_correlation=0).population_r()
+    0.5
     """
 
     def __init__(self, **fixed: float | None) -> None:
-        super().__init__(_well_fit(), name="Well-fit", latent=["cluster"], fixed=fixed)
+        super().__init__(_well_fit(), name="Well-fit", latent=["cluster"], units=UNITS, fixed=fixed)
 
 
 @cache

@@ -1,48 +1,62 @@
 """A story's PyMC model, taken apart once and compiled for drawing."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 import cloudpickle
 import numpy as np
 import pymc as pm
-import pytensor
-from pytensor.compile.mode import Mode
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.subtensor import AdvancedSubtensor
 from pytensor.tensor.variable import TensorConstant
 
 from selbias.errors import DataError, listing
+from selbias.graph.pymc_values import operation, shapes_of
+from selbias.stories.compiling import numpy_function
 
 APPLICANT = "applicant"
 POPULATION_R = "population_r"
+_TRIES_FOR_ORDER = 20
 
 type Values = Mapping[str, Any]
+type Columns = dict[str, np.ndarray]
 
 
-def numpy_function(inputs: Sequence[Any], outputs: Any) -> Callable[..., Any]:
-    """Compile to plain NumPy calls, which is instant, and fast enough on whole columns."""
-    mode = Mode(linker="py", optimizer="fast_compile")
-    return pytensor.function(list(inputs), outputs, mode=mode, on_unused_input="ignore")
+def generators(outputs: Iterable[Any]) -> list[Any]:
+    return [leaf for leaf in graph_inputs(outputs) if isinstance(leaf.type, RandomType)]
+
+
+def steady_parts(outputs: Sequence[Any], known: Iterable[Any], moving: Iterable[Any]) -> list[Any]:
+    """Find the largest subgraphs of `outputs` that depend on `known` and on nothing `moving`."""
+    steady, moving, parts = set(known), set(moving), {}
+    for node in toposort(outputs):
+        if moving.intersection(node.inputs):
+            moving.update(node.outputs)
+            parts.update(dict.fromkeys(v for v in node.inputs if v in steady))
+        elif steady.intersection(node.inputs):
+            steady.update(node.outputs)
+    return list(parts)
 
 
 class _Draw:
     """Draws of some variables given others, with the generator as an argument."""
 
-    def __init__(self, outputs: Sequence[Any], given: Mapping[str, Any]) -> None:
+    def __init__(
+        self, outputs: Sequence[Any], given: Mapping[str, Any], among: Sequence[Any] = ()
+    ) -> None:
         self._names = list(given)
-        leaves = list(graph_inputs(outputs))
-        generators = [leaf for leaf in leaves if isinstance(leaf.type, RandomType)]
         # PyTensor may lock a constant later, under views made of it here, and SciPy's samplers
         # then refuse those views. Locking it first is harmless.
-        for leaf in leaves:
+        for leaf in graph_inputs(outputs):
             if isinstance(leaf, TensorConstant):
                 leaf.data.setflags(write=False)
-        inputs = {variable: variable.type() for variable in [*given.values(), *generators]}
-        self._streams = len(generators)
-        self._function = numpy_function(list(inputs.values()), clone_replace(outputs, inputs))
+        streams = generators(among or outputs)
+        inputs = {variable: variable.type() for variable in [*given.values(), *streams]}
+        self._streams = len(streams)
+        self._function = numpy_function(inputs.values(), clone_replace(outputs, inputs))
 
     def __call__(self, values: Values, rng: np.random.Generator) -> list[np.ndarray]:
         return self._function(*(values[name] for name in self._names), *rng.spawn(self._streams))
@@ -54,102 +68,208 @@ class Blueprint:
     Attributes
     ----------
     model : pymc.Model
-        A private copy of the model.
-    columns, random_columns : dict
-        The variables with one value per applicant, and those of them that are not deterministic.
-    hyperparameters, constants : dict
-        The other random variables, parents first, and the ``pm.Data`` values.
+        A private copy of the model, whose initial values are in `starts`.
+    dim : str
+        The dimension that counts the people.
+    columns : dict
+        The variables with a value, or a row of items, for each person.
+    random_columns, covariates : dict
+        Those of them that are random, and those that are ``pm.Data``.
+    hyperparameters, constants, derived : dict
+        The other random variables (parents first), ``pm.Data`` and deterministics.
     """
 
-    def __init__(self, model: pm.Model, order: Sequence[str] | None = None) -> None:
-        _require_generative(model)
+    def __init__(
+        self, model: pm.Model, dim: str = APPLICANT, order: Sequence[str] | None = None
+    ) -> None:
+        if tied := [variable.name for variable in model.observed_RVs + model.potentials]:
+            raise DataError(
+                f"A story only generates data, so {listing(tied)} cannot be observed or a "
+                "potential. Leave the data out of the model, and pass them to story.fit."
+            )
         # A copy reorders the variables, and their order decides which random stream each gets.
         self._order = tuple(order or model.named_vars)
-        self.model = model = model.copy()
+        self.starts = {
+            v.name: at for v, at in model.rvs_to_initial_values.items() if at is not None
+        }
+        self.model = model = _copy_without_starts(model, self.starts)
+        self.dim, self.size = dim, model.dim_lengths[dim]
         named, dims = {name: model[name] for name in self._order}, model.named_vars_to_dims
-        random = {name: v for name, v in named.items() if v in model.free_RVs}
-        self.columns = {name: v for name, v in named.items() if APPLICANT in dims.get(name, ())}
-        self.random_columns = {name: v for name, v in random.items() if name in self.columns}
-        self.hyperparameters = {name: v for name, v in random.items() if name not in self.columns}
-        self.constants = {name: v for name, v in named.items() if v in model.data_vars}
+        self.columns = {name: v for name, v in named.items() if dim in dims.get(name, ())}
+        others = {name: v for name, v in named.items() if name not in self.columns}
+
+        def among(variables: Values, kind: Sequence[Any]) -> dict[str, Any]:
+            return {name: variable for name, variable in variables.items() if variable in kind}
+
+        self.random_columns = among(self.columns, model.free_RVs)
+        self.covariates = among(self.columns, model.data_vars)
+        self.hyperparameters = among(others, model.free_RVs)
+        self.constants = among(others, model.data_vars)
         self.parameters = self.constants | self.hyperparameters
-        self.size = model.dim_lengths[APPLICANT]
-        if wide := [name for name, variable in self.columns.items() if variable.ndim != 1]:
-            raise DataError(f"Write {listing(wide)} as one variable per column, with no other dim.")
-        if stuck := set(self.columns) & set(self.constants):
-            raise DataError(f"A story draws its applicants, so {listing(stuck)} cannot be pm.Data.")
-        if untagged := [
-            n for n, v in self.hyperparameters.items() if self.size in graph_inputs([v])
-        ]:
-            raise DataError(f"{listing(untagged)} varies by applicant; give it dims={APPLICANT!r}.")
-        if POPULATION_R in named and self.size in graph_inputs([named[POPULATION_R]]):
+        personal = {
+            name
+            for name, variable in others.items()
+            if {self.size, *self.random_columns.values()} & {*ancestors([variable])}
+        }
+        self.derived = {
+            name: variable
+            for name, variable in among(others, model.deterministics).items()
+            if name not in personal and not {*self.covariates.values()} & {*ancestors([variable])}
+        }
+        self._require_shapes(personal)
+        self._draws: dict[Any, _Draw] = {}
+
+    def _require_shapes(self, personal: set[str]) -> None:
+        dims = self.model.named_vars_to_dims
+        if odd := [n for n, v in self.columns.items() if v.ndim > 2 or dims[n][0] != self.dim]:
+            raise DataError(
+                f"Give {listing(odd)} the dim {self.dim!r} first, and at most one dim of items."
+            )
+        if untagged := personal & set(self.hyperparameters):
+            raise DataError(f"{listing(untagged)} varies by person; give it dims={self.dim!r}.")
+        if POPULATION_R in self.model.named_vars and POPULATION_R not in self.derived:
             raise DataError(f"{POPULATION_R!r} must be a formula in the parameters alone.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         # joblib's own pickler trips over the methods that PyMC attaches to a model.
-        return _restored, (self._pickled, self._order)
+        return _restored, (self._pickled, self.dim, self._order)
 
     @cached_property
     def _pickled(self) -> bytes:
-        return cloudpickle.dumps(self.model)
+        return cloudpickle.dumps((self.model, self.starts))
 
     @cached_property
-    def _priors(self) -> dict[str, _Draw]:
-        given, priors = dict(self.constants), {}
-        for name, variable in self.hyperparameters.items():
-            priors[name] = _Draw([variable], given)
-            given[name] = variable
-        return priors
+    def items(self) -> dict[str, tuple[str, list[Any]]]:
+        """The dim and the labels of the items of each matrix."""
+        wide = {name: v for name, v in self.columns.items() if v.ndim == 2}
+        items = {}
+        for name, shape in zip(wide, shapes_of(wide.values()) if wide else (), strict=True):
+            dim = self.model.named_vars_to_dims[name][1]
+            items[name] = dim or f"{name}_item", list(self.model.coords.get(dim) or range(shape[1]))
+        return items
 
     @cached_property
-    def _applicants(self) -> _Draw:
-        return _Draw(list(self.columns.values()), self.parameters | {APPLICANT: self.size})
+    def levels(self) -> dict[str, list[Any]]:
+        """The labels of the groups, for each column that picks one of a dim's effects."""
+        dims, levels = self.model.named_vars_to_dims, {}
+        for tensor in ancestors(self.columns.values()):
+            if isinstance(operation(tensor), AdvancedSubtensor):
+                effects, index = tensor.owner.inputs[:2]
+                own = {dims[v.name][0] for v in ancestors([effects]) if dims.get(v.name)}
+                if index.name in self.columns and len(own) == 1 and own != {self.dim}:
+                    count = shapes_of([effects])[0][0]
+                    levels[index.name] = list(self.model.coords[own.pop()] or range(count))
+        return levels
 
     @cached_property
-    def _population_r(self) -> _Draw:
-        return _Draw([self.model[POPULATION_R]], self.parameters)
+    def features(self) -> list[Any]:
+        """The largest expressions in the covariates alone, such as a standardised age."""
+        outputs = list(self.random_columns.values())
+        return steady_parts(outputs, self.covariates.values(), generators(outputs))
 
-    def draw_parameters(self, fixed: Values, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def features_of(self, values: Values, rows: Any = slice(None)) -> list[np.ndarray]:
+        """Compute the features from everyone's covariates, and keep those of some rows."""
+        if not self.features:
+            return []
+        doubled = {name: np.concatenate([values[name]] * 2) for name in self.covariates}
+        once, twice = (self._features_from(given) for given in (values, {**values, **doubled}))
+        return [
+            a[tuple(slice(None) if i == j else rows for i, j in zip(a.shape, b.shape, strict=True))]
+            for a, b in zip(map(np.asarray, once), twice, strict=True)
+        ]
+
+    def _features_from(self, values: Values) -> list[np.ndarray]:
+        given = self.constants | self.covariates | {self.dim: self.size}
+        if "features" not in self._draws:
+            self._draws["features"] = _Draw(self.features, given)
+        size = len(values[next(iter(self.covariates))])
+        return self._draws["features"]({**values, self.dim: size}, np.random.default_rng(0))
+
+    def parents(self, name: str) -> set[str]:
+        """Return the nearest random variables and data behind a deterministic, or else itself."""
+        sources = {*self.model.free_RVs, *self.model.data_vars}
+        return {str(v.name) for v in ancestors([self.model[name]], sources) if v in sources}
+
+    def draw(
+        self, names: Iterable[str], values: Values, rng: np.random.Generator, *, alike: bool = False
+    ) -> Columns:
+        """Draw variables, given the others in `values`, which holds the size under `dim`.
+
+        With `alike`, a generator gives a column the same values whatever is drawn with it.
+        """
+        names = tuple(names)
+        drawn = tuple(name for name in names if name not in values)
+        given = {name: self.model[name] for name in self._order if name in values}
+        given |= {self.dim: self.size} if self.dim in values else {}
+        if (key := (drawn, alike, *given)) not in self._draws:
+            among = list(self.columns.values()) if alike else []
+            self._draws[key] = _Draw([self.model[name] for name in drawn], given, among)
+        with np.errstate(all="ignore"):
+            found = dict(zip(drawn, self._draws[key](values, rng), strict=True))
+        return {name: found[name] if name in found else values[name] for name in names}
+
+    def draw_parameters(self, fixed: Values, rng: np.random.Generator) -> Columns:
         """Return every parameter: the fixed ones, and the rest from their hyperpriors."""
         values = {name: fixed.get(name, data.get_value()) for name, data in self.constants.items()}
-        for (name, prior), stream in zip(
-            self._priors.items(), rng.spawn(len(self._priors)), strict=True
-        ):
-            values[name] = fixed[name] if name in fixed else prior(values, stream)[0]
-        return values
+        values |= {name: fixed[name] for name in self.covariates if name in fixed}
+        streams = rng.spawn(len(self.hyperparameters))
+        for name, stream in zip(self.hyperparameters, streams, strict=True):
+            values[name] = fixed[name] if name in fixed else self._prior(name, values, stream)
+        return {name: values[name] for name in self.parameters}
 
-    def draw_applicants(
-        self, values: Values, n: int, rng: np.random.Generator
-    ) -> dict[str, np.ndarray]:
-        """Return n values of every column, given every parameter."""
-        with np.errstate(all="ignore"):
-            drawn = self._applicants({**values, APPLICANT: n}, rng)
-        return dict(zip(self.columns, drawn, strict=True))
+    def _prior(self, name: str, values: Values, rng: np.random.Generator) -> np.ndarray:
+        try:
+            drawn = self.draw([name], values, rng)[name]
+        except NotImplementedError:
+            raise DataError(f"{name!r} cannot be drawn. A story needs proper priors.") from None
+        if not self._ordered(name):
+            return drawn
+        # PyMC's draws ignore an ordering. Rejection is exact, and where it seldom succeeds the
+        # components are nearly exchangeable, so that sorting is.
+        for _ in range(_TRIES_FOR_ORDER):
+            if (np.diff(drawn) > 0).all():
+                break
+            drawn = self.draw([name], values, rng)[name]
+        return np.sort(drawn)
 
-    def population_r(
-        self, values: Values, x: str, y: str, n: int, rng: np.random.Generator
-    ) -> float:
-        """Evaluate the model's formula for the correlation, or else simulate n applicants."""
-        if POPULATION_R in self.model.named_vars:
-            return float(self._population_r(values, rng)[0])
-        pool = self.draw_applicants(values, n, rng)
-        return float(np.corrcoef(pool[x], pool[y])[0, 1])
+    def _ordered(self, name: str) -> bool:
+        transform = self.model.rvs_to_transforms[self.model[name]]
+        steps = getattr(transform, "transform_list", [transform])
+        return any(isinstance(step, type(pm.distributions.transforms.ordered)) for step in steps)
+
+    def people(self, n: int, rng: np.random.Generator) -> dict[str, Any]:
+        """Return n people's covariates: the model's own rows if as many, or else a resample."""
+        own = {name: data.get_value() for name, data in self.covariates.items()}
+        count = len(next(iter(own.values()), ()))
+        rows = slice(None) if count in (0, n) else rng.integers(count, size=n)
+        return {name: values[rows] for name, values in own.items()} | {self.dim: n}
+
+    def flattened(self, columns: Values) -> Columns:
+        """Return the columns of a table, in which item ``a`` of the matrix ``m`` is ``m_a``."""
+        flat: Columns = {}
+        for name, values in columns.items():
+            flat |= dict(zip(self.headers(name), np.atleast_2d(values.T), strict=True))
+        return flat
+
+    def headers(self, name: str) -> list[str]:
+        return [f"{name}_{item}" for item in self.items[name][1]] if name in self.items else [name]
+
+
+def _copy_without_starts(model: pm.Model, starts: Values) -> pm.Model:
+    """Copy a model, which PyMC does only while it has no initial values."""
+    try:
+        for name in starts:
+            model.set_initval(model[name], None)
+        return model.copy()
+    finally:
+        for name, start in starts.items():
+            model.set_initval(model[name], start)
 
 
 @lru_cache(maxsize=16)
-def _restored(pickled: bytes, order: tuple[str, ...]) -> Blueprint:
+def _restored(pickled: bytes, dim: str, order: tuple[str, ...]) -> Blueprint:
     """Rebuild a blueprint in a worker, once however many tasks bring it."""
-    return Blueprint(cloudpickle.loads(pickled), order)
-
-
-def _require_generative(model: Any) -> None:
-    if not isinstance(model, pm.Model) or APPLICANT not in model.dim_lengths:
-        raise DataError(
-            f"A story needs a pm.Model with coords={{{APPLICANT!r}: range(n)}}, and "
-            f"dims={APPLICANT!r} on every variable that has one value per applicant."
-        )
-    if tied := [variable.name for variable in model.observed_RVs + model.potentials]:
-        raise DataError(
-            f"A story only generates data, so {listing(tied)} cannot be observed or a potential. "
-            "Leave the data out of the model, and pass them to story.fit."
-        )
+    model, starts = cloudpickle.loads(pickled)
+    blueprint = Blueprint(model, dim, order)
+    blueprint.starts = starts
+    return blueprint

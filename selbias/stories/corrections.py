@@ -114,7 +114,7 @@ _NAMED: dict[str, Procedure] = {
     "Case V positive root": _positive_case_v,
     "PSIS": partial(_weighted, "psis"),
     "Default": partial(_study, {}),
-    "Fit": lambda trial: trial.story.fit(trial.observed, seed=trial.seed),
+    "Fit": lambda trial: trial.story.fit(trial.observed, seed=trial.seed, pointwise=False),
 }
 PAPER_CORRECTIONS = tuple(_NAMED)[:8]
 

@@ -1,29 +1,65 @@
 """An applicant table, read for a model of who was selected and what was seen of them."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from selbias.data.assembly import build_table
-from selbias.data.frames import read_numbers, rows_of
+from selbias.data.frames import rows_error
 from selbias.data.table import Table
 from selbias.data.variables import require_complete
-from selbias.errors import DataError
-
-if TYPE_CHECKING:
-    from selbias.stories.story import Story
-
-
-class Evidence(NamedTuple):
-    """The columns seen on the selected rows, and those seen on the rest."""
-
-    selected: dict[str, np.ndarray]
-    rejected: dict[str, np.ndarray]
+from selbias.errors import DataError, listing
+from selbias.stories.blueprint import Blueprint, Columns, Values
+from selbias.stories.roles import Roles
 
 
-def read_pool(data: Any, selected: str) -> Table:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Evidence:
+    """What a fit conditions on, in the data's own order and units.
+
+    Attributes
+    ----------
+    chosen : numpy.ndarray
+        Who was selected.
+    index : pandas.Index
+        The rows' labels.
+    given : dict
+        The constants, the covariates, and the number of people under the story's dim.
+    everyone, selected_only : dict
+        The random variables that were seen on every row, and on the selected rows alone.
+    """
+
+    chosen: np.ndarray
+    index: pd.Index
+    given: dict[str, Any]
+    everyone: Columns
+    selected_only: Columns
+    notes: tuple[str, ...]
+
+    def groups(self) -> list[tuple[np.ndarray, Columns]]:
+        """Return the positions of the selected with what was seen of them, then of the rest."""
+        chosen, rest = np.flatnonzero(self.chosen), np.flatnonzero(~self.chosen)
+        return [
+            (rows, {name: values[rows] for name, values in self.everyone.items()} | more)
+            for rows, more in ((chosen, self.selected_only), (rest, {}))
+        ]
+
+    def among_selected(self, blueprint: Blueprint) -> Columns:
+        """Return, for the selected, every column that was seen or follows from those."""
+        known = self.given | self.everyone
+        for name, values in self.selected_only.items():
+            known[name] = np.resize(values, (len(self.chosen), *values.shape[1:]))
+            known[name][self.chosen] = values
+        names = [name for name in blueprint.columns if blueprint.parents(name) <= known.keys()]
+        columns = blueprint.draw(names, known, np.random.default_rng(0))
+        return {name: values[self.chosen] for name, values in columns.items()}
+
+
+def read_pool(data: Any, selected: str, **declarations: Any) -> Table:
     """Read a table that holds the rejected as well as the selected."""
-    table = build_table(data, selected=[selected])
+    table = build_table(data, selected=[selected], **declarations)
     if table.selected.all():
         raise DataError(
             f"{selected!r} selects every row. A model of selection needs the rejected rows too."
@@ -31,30 +67,155 @@ def read_pool(data: Any, selected: str) -> Table:
     return table
 
 
-def read_evidence(story: "Story", data: Any) -> Evidence:
-    """Read each random variable of the story that is not latent and has a column."""
-    random, required = story.blueprint.random_columns, [story.x, story.y, story.selected]
-    for name in set(required) - set(random):
-        raise DataError(f"To fit a story, {name!r} must be a random variable, not a deterministic.")
-    table = read_pool(data, story.selected)
-    chosen = table.selected
-    evidence = Evidence(*({story.selected: 1.0 * chosen[rows]} for rows in (chosen, ~chosen)))
-    for name, variable in random.items():
-        if name in (story.selected, *story.latent) or name not in (*required, *table.frame):
-            continue
-        level = table.last if name == story.y else table.measured_from(name)
-        series = table.series(name, level)
-        values = read_numbers(series)
-        if np.isnan(values).any():
-            raise DataError(
-                f"{name!r} is missing in {rows_of(series, np.isnan(values))}. A story needs each "
-                "column for everyone, or for all of the selected alone."
-            )
-        if name == story.y:
-            require_complete(table, name, outcomes=[name])
-        if not variable.dtype.startswith("float") and (odd := values % 1 != 0).any():
-            raise DataError(f"{name!r} must be a whole number, unlike in {rows_of(series, odd)}.")
-        evidence.selected[name] = values if level else values[chosen]
-        if not level:
-            evidence.rejected[name] = values[~chosen]
+def row_labels(table: Table) -> pd.Index:
+    """Return the table's index if that can be a coordinate, and else the rows' positions."""
+    index = table.frame.index
+    return (
+        index.rename(None) if index.is_unique and index.nlevels == 1 else pd.RangeIndex(len(index))
+    )
+
+
+def read_evidence(roles: Roles, constants: Values, data: Any, **declarations: Any) -> Evidence:
+    """Read the covariates, and each random variable that is not latent and has a column."""
+    blueprint, table = roles.blueprint, read_pool(data, roles.selected, **declarations)
+    chosen, notes = table.selected, list(table.notes)
+    given: dict[str, Any] = {**constants, blueprint.dim: len(chosen)}
+    for name in blueprint.covariates:
+        if headers := _headers(blueprint, table, name):
+            given[name] = _read(blueprint, table, name, headers, 0)
+        else:
+            given[name] = _from_model(blueprint, table, name)
+            notes.append(f"The data have no column {name!r}, so the model's own rows were used.")
+    required = _required(roles)
+    everyone, selected_only = dict[str, np.ndarray](), dict[str, np.ndarray]()
+    for name, variable in blueprint.random_columns.items():
+        headers = _headers(blueprint, table, name, required=name in required)
+        if name == roles.selected:
+            everyone[name] = chosen.astype(variable.dtype)
+        elif headers and name not in roles.latent:
+            late = name in roles.selected_only or any(map(table.measured_from, headers))
+            values = _read(blueprint, table, name, headers, int(late))
+            (selected_only if late else everyone)[name] = values
+            notes += [note for header in headers for note in table.reading(header).notes]
+            if name == roles.y:
+                require_complete(table, name, outcomes=[name])
+    if unseen := blueprint.parents(roles.selected) & {*blueprint.random_columns} - {*everyone}:
+        raise DataError(
+            f"{roles.selected!r} is an exact function of {listing(unseen)}, which the data lack "
+            "for the rejected. To fit the story, make selection a pm.Bernoulli."
+        )
+    notes.append(
+        f"Read for everyone: {listing([*blueprint.covariates, *everyone], most=30)}. "
+        f"Read for the selected alone: {listing(selected_only, most=30) or 'nothing'}."
+    )
+    if absent := blueprint.random_columns.keys() - {*everyone, *selected_only, *roles.latent}:
+        notes.append(f"The data have no column for {listing(sorted(absent))}, taken as unmeasured.")
+    evidence = Evidence(
+        chosen=chosen,
+        index=row_labels(table),
+        given=given,
+        everyone=everyone,
+        selected_only=selected_only,
+        notes=tuple(notes),
+    )
+    _require_same_formulas(roles, table, evidence)
     return evidence
+
+
+def _required(roles: Roles) -> set[str]:
+    """Return the variables without which the predictor and the outcome would be unknown."""
+    blueprint, required = roles.blueprint, set()
+    for name in (roles.x, roles.y):
+        required |= (parents := blueprint.parents(name))
+        if unknown := parents & {*roles.latent, *blueprint.hyperparameters}:
+            raise DataError(
+                f"{name!r} is an exact function of {listing(unknown)}, which nobody measures. To "
+                "fit the story, make it a random variable."
+            )
+    return required
+
+
+def _headers(blueprint: Blueprint, table: Table, name: str, *, required: bool = False) -> list[Any]:
+    """Find a variable's columns. An item ``a`` of ``m`` may be ``m_a``, ``m[a]`` or plain ``a``."""
+    labels = blueprint.items[name][1] if name in blueprint.items else []
+    spellings = [blueprint.headers(name), [f"{name}[{label}]" for label in labels], labels]
+    for headers in spellings:
+        if any(header in table.frame for header in headers):
+            return headers
+    return spellings[0] if required else []
+
+
+def _read(blueprint: Blueprint, table: Table, name: str, headers: Any, level: int) -> np.ndarray:
+    variable, columns = blueprint.columns[name], []
+    for header in headers:
+        series = table.series(header, level)
+        if (blank := table.column(header, level).missing).any():
+            raise rows_error(
+                f"{header!r} is missing in {{rows}}. A story needs each covariate for everyone, "
+                "and each other column for everyone or for all of the selected alone.",
+                series,
+                blank,
+            )
+        if name in blueprint.levels:
+            values = _group_numbers(series, blueprint.levels[name])
+        else:
+            values = table.numbers(header, level)
+        if "float" not in variable.dtype and (odd := values % 1 != 0).any():
+            raise rows_error(
+                f"{header!r} is a whole number in the story, unlike in {{rows}}. Give a covariate "
+                "with fractions to pm.Data as floats.",
+                series,
+                odd,
+            )
+        columns.append(values.astype(variable.dtype))
+    return np.column_stack(columns) if variable.ndim == 2 else columns[0]
+
+
+def _group_numbers(series: pd.Series, labels: list[Any]) -> np.ndarray:
+    """Read groups that are given by their labels in the model, or by their positions."""
+    cells = series.astype(object)
+    by_label, by_position = (
+        pd.Index(known, dtype=object).get_indexer(cells) for known in (labels, range(len(labels)))
+    )
+    readings = [codes for codes in (by_label, by_position) if (codes >= 0).all()]
+    if not readings:
+        raise rows_error(
+            f"{series.name!r} holds groups that the story lacks, in {{rows}}. Use the labels in "
+            f"the model's coords, or their positions from 0 to {len(labels) - 1}.",
+            series,
+            min(by_label < 0, by_position < 0, key=np.sum),
+        )
+    if not np.array_equal(readings[0], readings[-1]):
+        raise DataError(
+            f"The numbers in {series.name!r} could be the groups' labels or their positions, which "
+            "differ. Label the groups with text, in the model's coords and in the data."
+        )
+    return readings[0]
+
+
+def _from_model(blueprint: Blueprint, table: Table, name: str) -> np.ndarray:
+    """Return a covariate that the data lack, if the model was built on these very rows."""
+    own = blueprint.covariates[name].get_value()
+    if list(blueprint.model.coords[blueprint.dim] or range(len(own))) != list(table.frame.index):
+        raise DataError(
+            f"The data have no column for the covariate {name!r}, and their index is not the "
+            f"model's {blueprint.dim!r}. Add {listing(blueprint.headers(name))} to the data."
+        )
+    return own
+
+
+def _require_same_formulas(roles: Roles, table: Table, evidence: Evidence) -> None:
+    """Refuse a total in the data that is not the one that the story computes from its items."""
+    blueprint = roles.blueprint
+    computed = {roles.x, roles.y} - {*blueprint.random_columns, *blueprint.covariates}
+    for name in computed.intersection(table.frame):
+        own = evidence.among_selected(blueprint)[name]
+        # A saved total is often rounded.
+        if (odd := ~(np.abs(table.numbers(name, 1) - own) <= 0.05 * own.std())).any():
+            raise rows_error(
+                f"{name!r} is not what the story computes from "
+                f"{listing(blueprint.parents(name))}, in {{rows}}. Mend the formula, or drop the "
+                "column.",
+                table.series(name, 1),
+                odd,
+            )

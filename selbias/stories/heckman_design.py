@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from selbias.data.formulas import Regression, parse_regression, regression_variables
 from selbias.data.table import Table
 from selbias.data.variables import Variable, known_from, require_complete
 from selbias.errors import DataError, listing
-from selbias.stories.evidence import read_pool
+from selbias.stories.evidence import read_pool, row_labels
 
 
 @dataclass(frozen=True)
@@ -50,14 +51,19 @@ class Equations:
     Attributes
     ----------
     population : numpy.ndarray or None
-        The outcome's predictors on all rows, if it has some and they are known there.
+        The outcome's predictors on all rows, if they are known there.
+    binary : bool
+        Whether the outcome has two values, of which the higher is yes.
     excluded, excluded_terms : list
         The columns of the selection equation alone, and the positions of the terms that the outcome
         equation lacks.
     """
 
     chosen: np.ndarray
+    index: pd.Index
+    selected: str
     y: np.ndarray
+    binary: bool
     y_name: str
     outcome: Design
     selection: Design
@@ -66,12 +72,12 @@ class Equations:
     excluded_terms: list[int]
 
 
-def read_equations(data: Any, outcome: str, selection: str) -> Equations:
+def read_equations(data: Any, outcome: str, selection: str, **declarations: Any) -> Equations:
     """Check both formulas against the data, and require an exclusion restriction."""
     first, second = parse_regression(selection), parse_regression(outcome)
     if len(first.outcomes) != 1 or not (first.has_intercept and second.has_intercept):
         raise DataError("selection= needs one column on its left, and both formulas an intercept.")
-    table = read_pool(data, first.outcomes[0])
+    table = read_pool(data, first.outcomes[0], **declarations)
     levels = {name: known_from(table, name) for name in (*first.predictors, *second.predictors)}
     levels |= dict.fromkeys(second.outcomes, table.last)
     if partial := [name for name in first.predictors if levels[name]]:
@@ -89,11 +95,14 @@ def read_equations(data: Any, outcome: str, selection: str) -> Equations:
         )
     z, _ = regression_variables(first, table, levels | {first.outcomes[0]: 0})
     x, y = regression_variables(second, table, levels)
-    known = bool(x) and not any(variable.level for variable in x)
+    known = not any(variable.level for variable in x)
     shared = {variable.name for variable in x}
     return Equations(
         chosen=table.selected,
+        index=row_labels(table),
+        selected=str(first.outcomes[0]),
         y=y.values,
+        binary=y.binary,
         y_name=y.name,
         outcome=_design(second, x, table, table.last),
         selection=_design(first, z, table, 0),

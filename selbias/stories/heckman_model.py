@@ -1,39 +1,30 @@
-"""Heckman's selection model, for selection that depends on the outcome's own error.
+"""Heckman's selection model, for selection that depends on the outcome's own error."""
 
-A person is selected if z'γ + v > 0, and their outcome is x'β + σe, where v and e are standard
-normal with correlation ρ. A variable in z that is not in x identifies ρ.
-"""
-
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
 from scipy.optimize import minimize
+from scipy.special import log_ndtr, ndtr
 
-from selbias.classical.uncertainty import covariance_draws
 from selbias.errors import DataError, listing
 from selbias.results.diagnostics import Diagnostics
 from selbias.results.result import Method, Result
-from selbias.stories.blueprint import numpy_function
+from selbias.stories import groups
+from selbias.stories.blueprint import APPLICANT
+from selbias.stories.compiling import numpy_function
 from selbias.stories.heckman_design import Equations, read_equations
+from selbias.stories.heckman_posterior import Peak, Posterior
 from selbias.weighting.nuts import check_settings, compile_model, sample
 from selbias.weighting.sampler_health import SamplerHealth
 
-# On whitened predictors and a standardised outcome, where real coefficients seldom pass 2.
-PRIOR_SD = 5.0
 # Staiger and Stock's rule of thumb for the first-stage F of an instrument.
 WEAK_EXCLUSION = 10
-# A second peak within this many units of log-likelihood holds a real share of the posterior.
+# A second peak within this many units of log density holds a real share of the posterior.
 RIVAL_GAP = 4
-
-
-class _Peak(NamedTuple):
-    log_likelihood: float
-    point: dict[str, Any]
 
 
 def heckman(
@@ -41,12 +32,15 @@ def heckman(
     *,
     outcome: str,
     selection: str,
+    prior: Mapping[str, Any] | None = None,
     draws: int = 1000,
     tune: int = 500,
     chains: int = 2,
     seed: int | None = None,
+    types: Any = None,
+    missing: Any = None,
 ) -> Result:
-    """Fit Heckman's selection model by NUTS.
+    """Fit Heckman's selection model by NUTS; for a yes-or-no outcome, its probit form.
 
     Use it when the graph check fails and some variable moves selection but not the outcome. It
     replaces the graph's assumption with that one, linearity and normal errors.
@@ -59,46 +53,59 @@ def heckman(
         A formula such as ``"performance ~ score"``.
     selection : str
         A formula such as ``"hired ~ score + vacancies"``, with a column that `outcome` lacks.
+    prior : dict, optional
+        PyMC distributions in the data's units: for ``"rho"``, for ``"sigma"``, for a term of the
+        outcome such as ``"score"``, or for one of selection such as ``"selection: score"``. Those
+        on ``rho`` and ``sigma`` are truncated to their ranges.
     draws, tune, chains : int
         Draws and tuning steps per chain, and the number of chains.
     seed : int, optional
+    types, missing : dict, optional
+        Declarations of columns, as for `Study`.
 
     Returns
     -------
     Result
-        The outcome's coefficients, with least squares on the selected as ``uncorrected``. Its parts
-        are ``selection`` (probit coefficients), ``rho`` and ``sigma`` and, where the predictors are
-        known for everyone, the population's ``mean`` and its ``correlation`` with each of them.
+        The outcome's coefficients, with the plain fit to the selected as ``uncorrected``. Its parts
+        are ``selection`` (probit coefficients), ``rho``, ``sigma`` unless the outcome is binary
+        and, where the predictors are known for everyone, the population's ``mean`` and its
+        ``correlation`` with each of them. ``idata`` has each row's log-likelihood.
+
+    Raises
+    ------
+    DataError
+        If there is no exclusion restriction, or the posterior has two peaks that NUTS cannot cross.
+
+    References
+    ----------
+    Heckman, "Sample selection bias as a specification error".
+
+    Van de Ven and Van Praag, "The demand for deductibles in private health insurance: a probit
+    model with sample selection".
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd, selbias as sb
+    >>> x, z, error, luck = np.random.default_rng(0).standard_normal((4, 1000))
+    >>> pool = pd.DataFrame({"x": x, "z": z, "y": x + error, "s": x + z + error + luck > 0})
+    >>> fit = sb.stories.heckman(pool, outcome="y ~ x", selection="s ~ x + z")  # doctest: +SKIP
+    >>> fit.mean.interval()  # doctest: +SKIP
     """
     check_settings(draws=draws, tune=tune, chains=chains)
-    equations = read_equations(data, outcome, selection)
+    equations = read_equations(data, outcome, selection, types=types, missing=missing)
     seed = int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed
-    peaks = _peaks(equations)
-    compiled = compile_model(_model(equations), initial_points=peaks[0].point, jitter_rvs=set())
+    posterior = Posterior(equations, prior)
+    peaks = posterior.peaks()
+    start = {"free": peaks[0].free}
+    compiled = compile_model(posterior.model(), initial_points=start, jitter_rvs=set())
     trace = sample(compiled, draws=draws, tune=tune, chains=chains, seed=seed, target_accept=0.9)
+    _label(trace, equations, posterior)
 
-    whitened = {name: values.to_numpy() for name, values in trace.posterior.data_vars.items()}
-    y, x, z = equations.y, equations.outcome, equations.selection
-    beta = y.std() * x.in_units(whitened["beta"])
-    beta[..., 0] += y.mean()
-    gamma, sigma, rho = z.in_units(whitened["gamma"]), y.std() * whitened["sigma"], whitened["rho"]
-    posterior = {
-        "coefficients": (("chain", "draw", "term"), beta),
-        "selection": (("chain", "draw", "selection_term"), gamma),
-        "sigma": (("chain", "draw"), sigma),
-        "rho": (("chain", "draw"), rho),
-    }
-    coords = {
-        "term": x.terms,
-        "selection_term": z.terms,
-        "chain": range(chains),
-        "draw": range(draws),
-    }
-    trace["posterior"] = xr.Dataset(posterior, coords)
-
-    chosen = equations.chosen
+    drawn = {name: values.to_numpy() for name, values in trace.posterior.data_vars.items()}
+    y, x, chosen, beta = equations.y, equations.outcome, equations.chosen, drawn["coefficients"]
+    notes = _notes(equations, drawn["selection"], drawn["rho"], peaks)
     method = Method(
-        estimator="Heckman",
+        estimator="Heckman probit" if equations.binary else "Heckman",
         extrapolates=True,
         n_population=len(chosen),
         n_selected=len(y),
@@ -106,102 +113,92 @@ def heckman(
     )
     diagnostics = Diagnostics(sampler=SamplerHealth.of(trace))
 
-    def result(name: str, title: str, values: np.ndarray, plain: Any, terms: Any = None) -> Result:
-        estimate = np.median(values, axis=(0, 1))
+    def result(name: str, title: str, plain: Any = np.nan, terms: Any = None) -> Result:
         label = float if terms is None else lambda v: pd.Series(v, index=terms)
         return Result(
             name=name,
             title=title,
-            estimate=label(estimate),
+            estimate=label(np.median(drawn[name], axis=(0, 1))),
             uncorrected=label(plain),
-            draws=values,
+            draws=drawn[name],
             method=method,
             diagnostics=diagnostics,
         )
 
-    least_squares = np.linalg.lstsq(x.whitened, y)[0]
-    residual_sd = np.std(y - x.whitened @ least_squares, ddof=len(x.terms))
+    plain = _plain_fit(equations)
     parts = [
-        result("selection", f"Probit model {selection}", gamma, np.nan, z.terms),
-        result("rho", "Correlation of the selection and outcome errors", rho, np.nan),
-        result("sigma", "SD of the outcome's error", sigma, residual_sd),
+        result("selection", f"Probit model {selection}", terms=equations.selection.terms),
+        result("rho", "Correlation of the selection and outcome errors"),
     ]
+    if not equations.binary:
+        residual_sd = np.std(y - x.whitened @ plain, ddof=len(x.terms))
+        parts.append(result("sigma", "SD of the outcome's error", residual_sd))
     if (everyone := equations.population) is not None:
-        mean, r = _population_moments(everyone, beta, sigma, np.random.default_rng(seed))
-        observed = np.corrcoef(y, everyone[chosen], rowvar=False)[0, 1:]
-        parts += [
-            result("mean", f"Mean of {equations.y_name}", mean, y.mean()),
-            result(
-                "correlation", f"Correlations with {equations.y_name}", r, observed, x.terms[1:]
-            ),
-        ]
+        rng = np.random.default_rng(seed)
+        drawn["mean"], drawn["correlation"] = _moments(equations, beta, drawn.get("sigma"), rng)
+        parts.append(result("mean", f"Mean of {equations.y_name}", y.mean()))
+        if everyone.size:
+            observed = np.corrcoef(y, everyone[chosen], rowvar=False)[0, 1:]
+            title = f"Correlations with {equations.y_name}"
+            parts.append(result("correlation", title, observed, x.terms[1:]))
+    title = f"{'Probit regression' if equations.binary else 'Regression'} {outcome}"
     return replace(
-        result("coefficients", f"Regression {outcome}", beta, x.in_units(least_squares), x.terms),
-        notes=_notes(equations, gamma, rho, peaks),
+        result("coefficients", title, x.in_units(plain), x.terms),
+        notes=(*notes, f"Priors were given for {listing(prior)}.") if prior else notes,
         parts={part.name: part for part in parts},
         trace=trace,
     )
 
 
-def _log_likelihood(equations: Equations, gamma: Any, beta: Any, sigma: Any, rho: Any) -> Any:
-    normal = pm.Normal.dist()
-    z, chosen, y = equations.selection.whitened, equations.chosen, equations.y
-    error = ((y - y.mean()) / y.std() - pt.dot(equations.outcome.whitened, beta)) / sigma
-    margin = (pt.dot(z[chosen], gamma) + rho * error) / pt.sqrt(1 - rho**2)
-    selected = pm.logp(normal, error) - pt.log(sigma) + pm.logcdf(normal, margin)
-    return selected.sum() + pm.logcdf(normal, -pt.dot(z[~chosen], gamma)).sum()
+def _label(trace: xr.DataTree, equations: Equations, posterior: Posterior) -> None:
+    """Put the parameters in place of the sampled vector, and add the rows' log-likelihood."""
+    free = trace.posterior["free"].to_numpy().reshape(-1, posterior.size)
+    kept, flag = groups.affordable(trace.posterior, len(equations.chosen)), equations.selected
+    parameters = numpy_function([posterior.free], list(posterior.parameters.values()))
+    rows = numpy_function([posterior.free], posterior.rows)
+    dims = {"coefficients": ["term"], "selection": ["selection_term"], "sigma": [], "rho": []}
+    terms = {"term": equations.outcome.terms, "selection_term": equations.selection.terms}
+    by_row = groups.Layout({flag: [APPLICANT]}, {APPLICANT: equations.index})
+    with np.errstate(all="ignore"):
+        logp = np.array([rows(at) for at in free[groups.positions(trace.posterior, kept)]])
+    drawn = groups.stacked(
+        [dict(zip(posterior.parameters, parameters(at), strict=True)) for at in free]
+    )
+    trace["posterior"] = groups.Layout(dims, terms).draws(drawn, trace.posterior["draw"].to_numpy())
+    trace["log_likelihood"] = by_row.draws({flag: logp}, kept)
+    trace["observed_data"] = by_row.data({flag: equations.chosen.astype(int)})
 
 
-def _model(equations: Equations) -> pm.Model:
-    with pm.Model() as model:
-        gamma = pm.Normal("gamma", 0, PRIOR_SD, shape=len(equations.selection.terms))
-        beta = pm.Normal("beta", 0, PRIOR_SD, shape=len(equations.outcome.terms))
-        sigma = pm.LogNormal("sigma", 0, 2)
-        rho = pm.Uniform("rho", -1, 1)
-        pm.Potential("applicants", _log_likelihood(equations, gamma, beta, sigma, rho))
-    return model
+def _plain_fit(equations: Equations) -> np.ndarray:
+    """Return the whitened coefficients of least squares, or of a probit, on the selected."""
+    x, y = equations.outcome.whitened, equations.y
+    if not equations.binary:
+        return np.linalg.lstsq(x, y)[0]
+    signed = x * np.where(y == y.max(), 1, -1)[:, None]
+    return minimize(lambda beta: -log_ndtr(signed @ beta).mean(), np.zeros(x.shape[1])).x
 
 
-def _peaks(equations: Equations) -> list[_Peak]:
-    """Climb the likelihood from three values of ρ, since it can have several peaks. Best first."""
-    split = len(equations.selection.terms)
-    free = pt.vector()
-    point = {
-        "gamma": free[:split],
-        "beta": free[split:-2],
-        "sigma": pt.exp(free[-2]),
-        "rho": pt.tanh(free[-1]),
-    }
-    loss = -_log_likelihood(equations, **point)
-    objective = numpy_function([free], [loss, pt.grad(loss, free)])
-    constrained = numpy_function([free], list(point.values()))
-    size = split + len(equations.outcome.terms)
-    bounds = [(-4 * PRIOR_SD, 4 * PRIOR_SD)] * size + [(-8, 4), (-3, 3)]
-    peaks = []
-    for rho in (-0.9, 0, 0.9):
-        start = np.r_[np.zeros(size + 1), np.arctanh(rho)]
-        with np.errstate(all="ignore"):
-            top = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds)
-        peaks.append(_Peak(-top.fun, dict(zip(point, constrained(top.x), strict=True))))
-    return sorted(peaks, key=lambda peak: -peak.log_likelihood)
-
-
-def _population_moments(
-    predictors: np.ndarray, beta: np.ndarray, sigma: np.ndarray, rng: np.random.Generator
+def _moments(
+    equations: Equations, beta: np.ndarray, sigma: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draw the outcome's mean and correlations, with the predictors' own sampling noise."""
-    n, slopes = len(predictors), beta[..., 1:]
-    covariance = covariance_draws(np.atleast_2d(np.cov(predictors.T)), n, sigma.size, rng)
-    covariance = covariance.reshape(*slopes.shape, -1)
-    with_outcome = np.einsum("...ij,...j->...i", covariance, slopes)
-    explained = np.sum(with_outcome * slopes, axis=-1)
-    variances = np.diagonal(covariance, axis1=-2, axis2=-1) * (explained + sigma**2)[..., None]
-    mean = rng.normal(beta[..., 0] + slopes @ predictors.mean(axis=0), np.sqrt(explained / n))
-    return mean, with_outcome / np.sqrt(variances)
+    """Draw the outcome's mean and correlations, over a Bayesian bootstrap of the predictors."""
+    x, y = np.asarray(equations.population), equations.y
+    mean, r = np.empty(beta.shape[:2]), np.empty(beta[..., 1:].shape)
+    for at in np.ndindex(mean.shape):
+        weights, expected = rng.dirichlet(np.ones(len(x))), beta[at][0] + x @ beta[at][1:]
+        if sigma is None:
+            expected = y.min() + np.ptp(y) * ndtr(expected)
+        noise = (expected - y.min()) * (y.max() - expected) if sigma is None else sigma[at] ** 2
+        mean[at], centred = weights @ expected, x - weights @ x
+        variance = weights @ ((expected - mean[at]) ** 2 + noise)
+        r[at] = (
+            (weights * (expected - mean[at])) @ centred / np.sqrt(variance * weights @ centred**2)
+        )
+    return mean, r
 
 
 def _notes(
-    equations: Equations, gamma: np.ndarray, rho: np.ndarray, peaks: list[_Peak]
+    equations: Equations, gamma: np.ndarray, rho: np.ndarray, peaks: list[Peak]
 ) -> tuple[str, ...]:
     excluded = listing(equations.excluded)
     notes = [
@@ -213,24 +210,22 @@ def _notes(
             f"The excluded terms predict selection weakly (F = {strength:.1f}), so the correction "
             "rests mostly on the normality of the errors."
         )
-    if abs(np.median(rho)) > 0.95:
+    if abs(np.median(rho)) > 0.95 and not equations.binary:
         notes.append(
             "The errors' correlation is near ±1, which a skewed outcome can cause with no "
             "selection bias at all. Try the outcome on another scale, such as its logarithm."
         )
-    unvisited = [
-        peak for peak in peaks[1:] if not rho.min() - 0.05 < peak.point["rho"] < rho.max() + 0.05
-    ]
+    unvisited = [peak for peak in peaks[1:] if not rho.min() - 0.05 < peak.rho < rho.max() + 0.05]
     for rival in unvisited[:1]:
-        gap = peaks[0].log_likelihood - rival.log_likelihood
+        gap = peaks[0].height - rival.height
         finding = (
-            f"The likelihood peaks at rho = {peaks[0].point['rho']:.2f} and again, {gap:.1f} lower "
-            f"on the log scale, at rho = {rival.point['rho']:.2f}."
+            f"The posterior peaks at rho = {peaks[0].rho:.2f} and again, {gap:.1f} lower "
+            f"on the log scale, at rho = {rival.rho:.2f}."
         )
         if gap < RIVAL_GAP:
             raise DataError(
                 f"{finding} The data cannot choose between them, and the sampler saw only one. "
-                "Find a stronger excluded variable, or use Study.sensitivity."
+                "Find a stronger excluded variable, give rho a prior, or use Study.sensitivity."
             )
         notes.append(f"{finding} The result describes the first.")
     return tuple(notes)

@@ -5,24 +5,25 @@ someone who was rejected because of it, is integrated over a grid of its own qua
 meets the hyperparameters alone, however many applicants there are.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.logprob.utils import local_remove_check_parameter
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.replace import clone_replace, vectorize_graph
-from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
-from scipy.special import ndtr, softmax
+from pytensor.raise_op import CheckAndRaise
+from scipy.special import log_softmax, ndtr
 
 from selbias.errors import DataError
-from selbias.stories.blueprint import Blueprint, Values
+from selbias.graph.pymc_values import shapes_of
+from selbias.stories.blueprint import Blueprint, Values, generators
 
 
 @dataclass(frozen=True)
@@ -32,62 +33,98 @@ class Grid:
     nodes: int
     reach: float
 
-    def probabilities_and_weights(self) -> tuple[np.ndarray, np.ndarray]:
-        scores = np.linspace(-self.reach, self.reach, self.nodes)
-        return ndtr(scores), softmax(-(scores**2) / 2)
+    def probabilities_and_log_weights(self, offset: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Return the nodes, moved by a fraction `offset` of their spacing, and their weights."""
+        scores, step = np.linspace(-self.reach, self.reach, self.nodes, retstep=True)
+        scores = scores + offset * step
+        return ndtr(scores), log_softmax(-(scores**2) / 2)
 
 
-GRIDS = Grid(21, 5), Grid(61, 6), Grid(181, 7), Grid(541, 7)
+GRIDS = Grid(21, 5), Grid(41, 6), Grid(81, 6), Grid(181, 7), Grid(541, 7)
 
 
-class Terms(NamedTuple):
-    """Each row's log-probability, what was summed out of it, and over how many terms."""
+@dataclass(frozen=True)
+class Terms:
+    """Each variable's log-probability, with a row on the last axis and an unknown on each other.
 
-    logp: Any
-    hidden: list[str]
-    per_row: int
+    `hidden` has the values that the unknowns take, and `sizes` how many: None for the grid's.
+    """
+
+    logps: dict[str, Any]
+    hidden: dict[str, Any]
+    sizes: list[int | None]
+
+    def per_row(self, grid: Grid) -> int:
+        return prod(size or grid.nodes for size in self.sizes)
+
+    def row_logp(self) -> Any:
+        """Sum the unknowns out. A term's rank tells the last unknown that it involves."""
+        terms = list(self.logps.values())
+        for rank in range(len(self.hidden) + 1, 1, -1):
+            inner = total([term for term in terms if term.ndim == rank])
+            terms = [term for term in terms if term.ndim < rank] + [_log_sum(inner)]
+        return total(terms)
 
 
-def row_logp(blueprint: Blueprint, parameters: Values, seen: Values, grid: Grid) -> Terms:
-    """Build the log-probability of each of some rows, which all have the same columns.
+def row_terms(
+    blueprint: Blueprint,
+    parameters: Values,
+    features: Sequence[Any],
+    seen: Values,
+    size: Any,
+    grid: Sequence[Any],
+) -> Terms:
+    """Build the terms of the log-probability of some rows, which all have the same columns.
 
-    `parameters` has a symbolic value for every parameter, and `seen` a symbolic vector for each
-    observed column.
+    Every argument after the first is symbolic: the parameters, the rows' features, their observed
+    columns, their number, and the grid's probabilities and log weights.
     """
     # An unknown with nothing observed downstream integrates to 1, and is left out.
     relevant = set(ancestors([blueprint.columns[name] for name in seen]))
     columns = [column for column in blueprint.random_columns.values() if column in relevant]
     values = {variable: parameters[name] for name, variable in blueprint.parameters.items()}
-    values[blueprint.size] = next(iter(seen.values())).shape[0].astype(blueprint.size.dtype)
+    values |= zip(blueprint.features, features, strict=True)
+    values[blueprint.size] = size.astype(blueprint.size.dtype)
 
-    # Each unknown adds an axis on the left, so a term's rank tells the last unknown it involves.
-    terms, hidden = [], dict[str, int]()
+    terms = Terms({}, {}, [])
     for column in columns:
-        shape = (-1,) + (1,) * (len(hidden) + 1)
+        # Each unknown adds an axis on the left.
+        axes = (0,) + ("x",) * (len(terms.hidden) + 1)
         if column.name in seen:
-            value = seen[column.name].astype(column.dtype)
-            terms.append(_apply(pm.logp, column, value, values))
-        elif column.dtype.startswith("float"):
-            probabilities, weights = grid.probabilities_and_weights()
-            value = _apply(pm.icdf, column, pt.constant(probabilities.reshape(shape)), values)
-            terms.append(pt.constant(np.log(weights).reshape(shape)))
-            hidden[column.name] = grid.nodes
+            value = seen[column.name]
+            logp = _apply(_logp, column, value, values)
+        elif column.ndim > 1:
+            raise DataError(
+                f"{column.name!r} has several values per person, and fit cannot sum them out. Give "
+                "its columns for everyone, or write one variable for each unmeasured trait."
+            )
+        elif "float" in column.dtype:
+            value = _apply(_icdf, column, grid[0].dimshuffle(axes), values)
+            logp = grid[1].dimshuffle(axes)
+            terms.sizes.append(None)
         else:
-            value = pt.constant(_support(column).reshape(shape))
-            # Categorical's logp cannot broadcast over rows, so it gets a value for each.
-            repeated = pt.broadcast_to(value, (*value.data.shape[:-1], values[blueprint.size]))
-            terms.append(_apply(pm.logp, column, repeated, values))
-            hidden[column.name] = value.data.size
-        values[column] = value
-
-    for rank in range(len(hidden) + 1, 1, -1):
-        inner = _total([term for term in terms if term.ndim == rank])
-        terms = [term for term in terms if term.ndim < rank] + [_log_sum(inner)]
-    return Terms(_total(terms), list(hidden), prod(hidden.values()))
+            terms.sizes.append(count := categories(column))
+            value = pt.constant(np.arange(count, dtype=column.dtype)).dimshuffle(axes)
+            logp = _apply(_logp, column, value, values)
+        values[column], terms.logps[column.name] = value, logp
+        if column.name not in seen:
+            terms.hidden[column.name] = value
+    return terms
 
 
-def _total(terms: list[Any]) -> Any:
+def total(terms: list[Any]) -> Any:
     return sum(terms[1:], terms[0])
+
+
+def categories(column: Any) -> int:
+    if isinstance(column.owner.op, pm.Bernoulli):
+        return 2
+    if isinstance(column.owner.op, pm.Categorical):
+        return shapes_of(column.owner.inputs[-1:])[0][-1]
+    raise DataError(
+        f"{column.name!r} is not in the data, and fit can sum out only Bernoulli, Categorical and "
+        "continuous variables."
+    )
 
 
 def _log_sum(terms: Any) -> Any:
@@ -96,33 +133,42 @@ def _log_sum(terms: Any) -> Any:
     return shift + pt.log(pt.exp(terms - shift).sum(axis=0))
 
 
+def _logp(column: Any, distribution: Any, value: Any) -> Any:
+    """Return a person's log-probability, summed over any items."""
+    if isinstance(column.owner.op, pm.Categorical):
+        # PyMC looks the probability up by an index, which is very slow over a grid. The floor
+        # keeps a gradient at far nodes, where the probability rounds to zero.
+        chosen = pt.eq(value[..., None], np.arange(categories(column)))
+        chance = (distribution.owner.inputs[-1] * chosen).sum(axis=-1)
+        logp = pt.log(pt.maximum(chance, 1e-100)) + pt.log(chosen.any(axis=-1) * 1.0)
+    else:
+        logp = pm.logp(distribution, value, warn_rvs=False)
+    return logp.sum(axis=-1) if logp.ndim == 2 else logp
+
+
+def _icdf(column: Any, distribution: Any, probability: Any) -> Any:
+    return pm.icdf(distribution, probability, warn_rvs=False)
+
+
+@node_rewriter([CheckAndRaise])
+def _drop_check(fgraph: Any, node: Any) -> list[Any]:
+    return node.inputs[:1]
+
+
 def _apply(function: Callable[..., Any], column: Any, at: Any, values: Mapping[Any, Any]) -> Any:
     """Evaluate a column's logp or icdf, with its parents set to values of any rank."""
     blanks = {variable: variable.type() for variable in values}
-    argument = pt.vector(dtype=at.dtype)
+    argument = pt.tensor(dtype=at.dtype, shape=(None,) * column.ndim)
     try:
-        expression = function(clone_replace(column, blanks), argument, warn_rvs=False)
+        expression = function(column, clone_replace(column, blanks), argument)
     except NotImplementedError:
         raise DataError(
-            f"PyMC has no {function.__name__} for {column.name!r}, which fit needs. Give it "
+            f"PyMC has no {function.__name__[1:]} for {column.name!r}, which fit needs. Give it "
             "another distribution."
         ) from None
     # The checks on parameters reduce over all rows, so they cannot be vectorised.
-    unchecked: Any = rewrite_graph(
-        expression, include=(), custom_rewrite=in2out(local_remove_check_parameter)
-    )
+    unchecked: Any = rewrite_graph(expression, include=(), custom_rewrite=in2out(_drop_check))
+    if generators([unchecked]):
+        raise DataError(f"{column.name!r} depends on a .dist() without a name. Give that a name.")
     filled = {blanks[variable]: value for variable, value in values.items()}
     return vectorize_graph(unchecked, filled | {argument: at})
-
-
-def _support(column: Any) -> np.ndarray:
-    if isinstance(column.owner.op, pm.Bernoulli):
-        return np.arange(2, dtype=column.dtype)
-    if isinstance(column.owner.op, pm.Categorical):
-        return np.arange(
-            column.owner.inputs[-1].shape[-1].eval(mode="FAST_COMPILE"), dtype=column.dtype
-        )
-    raise DataError(
-        f"{column.name!r} is not in the data, and fit can sum out only Bernoulli, Categorical and "
-        "continuous variables."
-    )

@@ -1,7 +1,8 @@
 """A story's posterior over its hyperparameters, compiled once for data with the same columns."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,21 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.replace import clone_replace, graph_replace
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors
 
 from selbias.errors import DataError, listing
-from selbias.stories.blueprint import Blueprint, Values, numpy_function
-from selbias.stories.likelihood import Grid, row_logp
+from selbias.stories import units
+from selbias.stories.blueprint import Blueprint, Columns, Values, steady_parts
+from selbias.stories.compiling import numpy_function
+from selbias.stories.evidence import Evidence
+from selbias.stories.likelihood import Grid, row_terms
+from selbias.stories.roles import Roles
 from selbias.weighting.nuts import compile_model
 
 MOST_TERMS = 50_000_000
 
-type Groups = Sequence[Mapping[str, np.ndarray]]
 
-
-class Marginal:
+class _Likelihood:
     """The likelihood of groups of rows, each with its own observed columns.
 
     Whatever depends on the data and not on the hyperparameters is computed once per data set, and
@@ -29,91 +32,186 @@ class Marginal:
     propensity.
     """
 
-    def __init__(self, blueprint: Blueprint, columns: Sequence[Sequence[str]], grid: Grid) -> None:
-        self._blueprint = blueprint
-        self._hyper = {name: v.type() for name, v in blueprint.hyperparameters.items()}
+    def __init__(
+        self, blueprint: Blueprint, columns: Sequence[Sequence[str]], rescaled: Sequence[str]
+    ) -> None:
+        self.hyper = {name: v.type() for name, v in blueprint.hyperparameters.items()}
+        scales = {name: pt.scalar() for name in units.parameter_names(rescaled)}
         constants = {name: v.type() for name, v in blueprint.constants.items()}
-        seen = [{name: pt.vector() for name in group} for group in columns]
-        self._terms = [row_logp(blueprint, constants | self._hyper, each, grid) for each in seen]
-        rows = pt.concatenate([terms.logp for terms in self._terms])
+        grid, order = [pt.vector(), pt.vector()], pt.lvector()
+        known, self.terms, logps = [*constants.values(), *grid, order], [], []
+        for group in columns:
+            features = [feature.type() for feature in blueprint.features]
+            seen = {name: blueprint.columns[name].type() for name in group}
+            known += [size := pt.lscalar(), *features, *seen.values()]
+            standard, given = units.to_story(seen, scales), constants | self.hyper
+            self.terms.append(row_terms(blueprint, given, features, standard, size, grid))
+            stretch = sum(pt.log(scales[f"{name}_scale"]) for name in rescaled if name in group)
+            logps.append(self.terms[-1].row_logp() - stretch if group else pt.zeros(size))
+        self.hyper |= scales
+        rows = pt.concatenate(logps)[order]
+        if not {*self.hyper.values()} & {*ancestors([rows])}:
+            raise DataError("No column of the data depends on the story's hyperparameters.")
+        steady = steady_parts([rows], known, self.hyper.values())
+        self.steady = [part.type() for part in steady]
+        self.rows = clone_replace(rows, dict(zip(steady, self.steady, strict=True)))
+        self.prepare = numpy_function(known, steady)
+        self.evaluate = numpy_function([*self.steady, *self.hyper.values()], self.rows)
+        self.compiled: dict[Any, Any] = {}
 
-        known = [*constants.values(), *(vector for group in seen for vector in group.values())]
-        steady = _steady_parts(rows, known, list(self._hyper.values()))
-        self._steady = [part.type(name=f"steady {i}") for i, part in enumerate(steady)]
-        self._rows = clone_replace(rows, dict(zip(steady, self._steady, strict=True)))
-        self._prepare = numpy_function(known, steady)
-        self._evaluate = numpy_function([*self._steady, *self._hyper.values()], self._rows)
-        self._compiled: dict[bytes, Any] = {}
 
-    @staticmethod
-    def of(blueprint: Blueprint, groups: Groups, grid: Grid) -> "Marginal":
-        """Return the one likelihood that serves all data with these columns."""
-        return _shared(blueprint, tuple(map(tuple, groups)), grid)
+_likelihood = lru_cache(maxsize=16)(_Likelihood)
 
-    def _prepared(self, constants: Values, groups: Groups) -> list[np.ndarray]:
-        for terms, group in zip(self._terms, groups, strict=True):
-            rows = len(next(iter(group.values())))
-            if rows * terms.per_row > MOST_TERMS:
-                raise DataError(
-                    f"Summing {listing(terms.hidden)} out of {rows:,} rows would pass the limit "
-                    f"of {MOST_TERMS:,} terms. Fit fewer rows, or a story with fewer unknowns."
-                )
-        with np.errstate(all="ignore"):
-            return self._prepare(*constants.values(), *(v for g in groups for v in g.values()))
 
-    def rows(self, constants: Values, groups: Groups) -> Callable[[Values], np.ndarray]:
-        """Return a function from hyperparameters to every row's log-likelihood."""
-        steady = self._prepared(constants, groups)
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """A story with its data: the priors, and each row's likelihood."""
+
+    roles: Roles
+    evidence: Evidence
+
+    @cached_property
+    def anchors(self) -> Columns:
+        """What places the priors of each seen column's units."""
+        seen = self.evidence.everyone | self.evidence.selected_only
+        names = [name for name in self.roles.units if name in seen]
+        return {name: units.anchors(self.roles, self.evidence, name) for name in names}
+
+    @property
+    def parameters(self) -> list[str]:
+        return [*self.roles.blueprint.hyperparameters, *units.parameter_names([*self.anchors])]
+
+    @property
+    def likelihood(self) -> _Likelihood:
+        columns = tuple(tuple(seen) for _, seen in self.evidence.groups())
+        return _likelihood(self.roles.blueprint, columns, tuple(self.anchors))
+
+    def draw_prior(self, rng: np.random.Generator) -> dict[str, Any]:
+        """Return a draw of the parameters, with all else that a draw of the columns needs."""
+        given = self.evidence.given
+        values = given | self.roles.blueprint.draw_parameters(given, rng)
+        for name, anchor in self.anchors.items():
+            drawn = units.shift_and_scale(rng.standard_normal(2), anchor)
+            values |= zip(units.parameter_names([name]), drawn, strict=True)
+        return values
+
+    def rows(self, grid: Grid, part: slice = slice(None)) -> Callable[[Values], np.ndarray]:
+        """Return a function from the parameters to each row's log-likelihood.
+
+        `part` keeps a slice of the selected and of the rejected.
+        """
+        steady, likelihood = self._steady(grid, part), self.likelihood
 
         def logp(values: Values) -> np.ndarray:
             with np.errstate(all="ignore"):
-                return self._evaluate(*steady, *(values[name] for name in self._hyper))
+                return likelihood.evaluate(*steady, *(values[name] for name in likelihood.hyper))
 
         return logp
 
-    def posterior(self, constants: Values, groups: Groups) -> Any:
-        """Return the hyperpriors and these data's likelihood, compiled for nutpie."""
-        steady = self._prepared(constants, groups)
-        # A hyperprior may use a constant, so other constants need another compilation.
-        key = b"".join(value.tobytes() for value in constants.values())
-        if key not in self._compiled:
-            self._compiled = {key: compile_model(self._model(constants, steady))}
-        compiled = self._compiled[key]
-        used = {variable.name for variable in compiled.shared_var_keys}
-        named = zip((part.name for part in self._steady), steady, strict=True)
-        return compiled.with_data(**{name: value for name, value in named if name in used})
-
-    def _model(self, constants: Values, steady: Sequence[np.ndarray]) -> pm.Model:
-        source = self._blueprint.model.copy()
-        pm.set_data(dict(constants), model=source)
-        dims = {name: source.named_vars_to_dims.get(name) for name in self._hyper}
-        coords = {dim: source.coords[dim] for own in dims.values() for dim in own or ()}
-        filled = {
-            part: pytensor.shared(value, name=part.name, shape=part.type.shape)
-            for part, value in zip(self._steady, steady, strict=True)
-        }
-        with pm.Model(coords={dim: at for dim, at in coords.items() if at is not None}) as model:
-            for name, blank in self._hyper.items():
-                transform = source.rvs_to_transforms[source[name]]
-                filled[blank] = model.register_rv(
-                    source[name], name, dims=dims[name], default_transform=transform
+    def _steady(self, grid: Grid, part: slice = slice(None)) -> list[np.ndarray]:
+        blueprint, given = self.roles.blueprint, self.evidence.given
+        groups = [
+            (rows[part], {name: values[part] for name, values in seen.items()})
+            for rows, seen in self.evidence.groups()
+        ]
+        for terms, (rows, seen) in zip(self.likelihood.terms, groups, strict=True):
+            cells = max((values.size for values in seen.values()), default=0)
+            if cells * terms.per_row(grid) > MOST_TERMS:
+                raise DataError(
+                    f"Summing {listing(terms.hidden)} out of {len(rows):,} rows would pass the "
+                    f"limit of {MOST_TERMS:,} terms. Fit fewer rows, or sum out fewer unknowns."
                 )
-            pm.Potential("applicants", graph_replace(self._rows, filled, strict=False).sum())
+        known = [given[name] for name in blueprint.constants]
+        known += grid.probabilities_and_log_weights()
+        known.append(np.argsort(np.concatenate([rows for rows, _ in groups])))
+        for rows, seen in groups:
+            known += [len(rows), *blueprint.features_of(given, rows), *seen.values()]
+        with np.errstate(all="ignore"):
+            return self.likelihood.prepare(*known)
+
+    def _data(self, grid: Grid) -> Columns:
+        """Pack all that the model needs of the data, as nutpie is slow to compile many arrays."""
+        arrays = [*self._steady(grid), *self.anchors.values()]
+        ends = np.cumsum([0, *(array.size for array in arrays)])
+        return {
+            "packed": np.concatenate([array.ravel() for array in arrays], dtype=float),
+            "layout": np.concatenate([ends, *(a.shape for a in arrays)]).astype("int64"),
+        }
+
+    def compiled(self, grid: Grid) -> Any:
+        """Return `model`, compiled for nutpie; other data and grids reuse the compilation."""
+        blueprint, cache = self.roles.blueprint, self.likelihood.compiled
+        priors = {*ancestors([*blueprint.hyperparameters.values(), *blueprint.derived.values()])}
+        data = blueprint.constants | blueprint.covariates
+        key = tuple(self.evidence.given[n].tobytes() for n, v in data.items() if v in priors)
+        if key not in cache:
+            cache.clear()
+            model = self.model(grid)
+            # A chain that starts with the wrong units can settle on the wrong cluster.
+            jittered = {model[name] for name in blueprint.hyperparameters}
+            cache[key] = compile_model(model, jitter_rvs=jittered)
+        return cache[key].with_data(**self._data(grid))
+
+    def model(self, grid: Grid) -> pm.Model:
+        """Return the priors, and one observed variable whose logp is each whole row's."""
+        blueprint, evidence, likelihood = self.roles.blueprint, self.evidence, self.likelihood
+        source = blueprint.model.copy()
+        for name in (*blueprint.constants, *blueprint.covariates):
+            source[name].set_value(evidence.given[name])
+        anchors = {name: pt.vector() for name in self.anchors}
+        data = [pytensor.shared(values, name=name) for name, values in self._data(grid).items()]
+        filled = _unpacked([*likelihood.steady, *anchors.values()], *data)
+        dims = source.named_vars_to_dims
+        with pm.Model(coords={blueprint.dim: evidence.index}) as model:
+            for dim in source.coords.keys() - {blueprint.dim}:
+                model.add_coord(dim, source.coords[dim], length=int(source.dim_lengths[dim].eval()))
+            for name in blueprint.hyperparameters:
+                model.register_rv(
+                    source[name],
+                    name,
+                    dims=dims.get(name),
+                    default_transform=source.rvs_to_transforms[source[name]],
+                    initval=blueprint.starts.get(name),
+                )
+            for name in blueprint.derived:
+                pm.Deterministic(name, source[name], dims=dims.get(name))
+            for name, anchor in anchors.items():
+                both = units.shift_and_scale(pm.Normal(f"{name}_units", shape=2), filled[anchor])
+                for part, value in zip(units.parameter_names([name]), both, strict=True):
+                    pm.Deterministic(part, value)
+            filled |= {blank: model[name] for name, blank in likelihood.hyper.items()}
+            pm.CustomDist(
+                self.roles.selected,
+                graph_replace(likelihood.rows, filled, strict=False),
+                pt.concatenate([model[name].ravel() for name in self.parameters]),
+                logp=lambda flags, rows, parameters: rows,
+                random=self._draw_selection,
+                signature="(),(p)->()",
+                dtype="int64",
+                observed=pytensor.shared(evidence.chosen.astype("int64")),
+                dims=blueprint.dim,
+            )
         return model
 
+    @cached_property
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        example = self.draw_prior(np.random.default_rng(0))
+        return {name: np.shape(example[name]) for name in self.parameters}
 
-_shared = lru_cache(maxsize=16)(Marginal)
+    def _draw_selection(self, rows: Any, flat: np.ndarray, rng: Any, size: Any) -> np.ndarray:
+        """Draw who would be selected from a new pool, for PyMC's predictive functions."""
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self._shapes.values()])
+        pieces = zip(self._shapes.items(), np.split(flat.ravel(), ends[:-1]), strict=True)
+        values = self.evidence.given | {n: piece.reshape(shape) for (n, shape), piece in pieces}
+        selected, fresh = self.roles.selected, np.random.default_rng(rng.integers(2**63))
+        return self.roles.blueprint.draw([selected], values, fresh)[selected].astype("int64")
 
 
-def _steady_parts(output: Any, known: Sequence[Any], hyperparameters: Sequence[Any]) -> list[Any]:
-    """Find the largest subgraphs of `output` that depend on `known` and on no hyperparameter."""
-    steady, moving, parts = set(known), set(hyperparameters), {}
-    for node in toposort([output]):
-        if moving.intersection(node.inputs):
-            moving.update(node.outputs)
-            parts.update(dict.fromkeys(v for v in node.inputs if v in steady))
-        elif steady.intersection(node.inputs):
-            steady.update(node.outputs)
-    if output not in moving:
-        raise DataError("No column of the data depends on the story's hyperparameters.")
-    return list(parts)
+def _unpacked(blanks: Sequence[Any], packed: Any, layout: Any) -> dict[Any, Any]:
+    """Read arrays of the blanks' types from a vector, given where each ends and then its shape."""
+    filled, at = {}, len(blanks) + 1
+    for k, blank in enumerate(blanks):
+        shape = [size or layout[at + axis] for axis, size in enumerate(blank.type.shape)]
+        filled[blank] = packed[layout[k] : layout[k + 1]].reshape(shape).astype(blank.dtype)
+        at += blank.ndim
+    return filled

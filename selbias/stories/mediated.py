@@ -11,6 +11,7 @@ from selbias.stories.blueprint import APPLICANT, POPULATION_R, Blueprint
 from selbias.stories.story import Story
 
 PAPER = {"intercept": 1.0, "slope": -0.5, "outcome_noise": 0.5, "mediator_noise": 0.3}
+UNITS = ("score", "performance", "mediator")
 
 
 class MediatedSelection(Story):
@@ -25,10 +26,25 @@ class MediatedSelection(Story):
         ``intercept`` (1), ``slope`` (-0.5), ``outcome_noise`` (0.5) and ``mediator_noise`` (0.3).
         The paper fixes all four. None draws one from the uniform hyperprior that `fit` uses:
         (0.5, 1.5), (-1.5, 0.5), (0.2, 0.8) and (0.1, 0.5).
+
+    Raises
+    ------
+    DataError
+        If a keyword is not one of these, or its value is not a number.
+
+    References
+    ----------
+    Tran and Aussem, "Correcting a Class of Complete Selection Bias with External Data".
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> round(sb.stories.MediatedSelection().population_r(), 3)
+    -0.277
     """
 
     def __init__(self, **fixed: float | None) -> None:
-        super().__init__(_mediated(), name="Mediated selection", fixed=PAPER | fixed)
+        super().__init__(_mediated(), name="Mediated selection", units=UNITS, fixed=PAPER | fixed)
 
 
 @cache

@@ -32,6 +32,14 @@ class Plan:
         but misplaced, and more applicants will not help.
     search : pandas.DataFrame
         The same figures at every size tried.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> story = sb.stories.LinearMAR(correlation=0.3)
+    >>> found = sb.stories.plan(story, width=0.3, correction="Case II", datasets=5)
+    >>> found.width <= 0.3
+    True
     """
 
     applicants: int
@@ -94,6 +102,14 @@ def plan(
     ------
     DataError
         If `most` applicants are not enough, or the correction fails at any size.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> story = sb.stories.LinearMAR(correlation=0.3)
+    >>> found = sb.stories.plan(story, width=0.3, correction="Case II", datasets=5)
+    >>> found.width <= 0.3
+    True
     """
     if not 0 < width < 2 or not 0 < assurance < 1:
         raise DataError(

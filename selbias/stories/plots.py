@@ -6,17 +6,16 @@ import numpy as np
 import pandas as pd
 
 from selbias import style
+from selbias.stories.roles import Roles
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from selbias.stories.story import Story
-
 LOWESS_SPAN, LOWESS_POINTS, FEWEST_FOR_LOWESS = 0.4, 40, 20
 
 
-def plot_pool(story: "Story", data: pd.DataFrame, ax: "Axes | None") -> "Axes":
+def plot_pool(story: Roles, data: pd.DataFrame, ax: "Axes | None") -> "Axes":
     """Scatter the selected over everyone."""
     ax = style.axes(ax)
     groups = (

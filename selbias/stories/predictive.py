@@ -3,40 +3,41 @@
 Replicated pools go through selection too, so each statistic is one that the real data can show.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from selbias import style
 from selbias.classical.inputs import tails
 from selbias.errors import DataError, listing
 from selbias.results.result import Result
+from selbias.stories import units
+from selbias.stories.blueprint import Columns, Values
+from selbias.stories.evidence import Evidence
+from selbias.stories.roles import Roles
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from xarray import DataTree
 
-    from selbias.stories.evidence import Evidence
-    from selbias.stories.story import Story
-
+CHECK = "predictive_check"
 # In SDs of the replicates. A true story passes both almost always, even over a dozen statistics.
 DOUBTFUL, RULED_OUT = 3.5, 6.0
 
 
 def _statistics(
-    story: "Story", everyone: Mapping[str, np.ndarray], selected: Mapping[str, np.ndarray]
+    roles: Roles, rate: float, everyone: Columns, selected: Columns
 ) -> dict[str, float]:
-    found = {"selection rate": everyone[story.selected].mean()}
+    found = {"selection rate": rate}
     for group, columns in (("everyone", everyone), ("selected", selected)):
         for name, values in columns.items():
-            if name != story.selected:
-                found |= {
-                    f"mean of {name}, {group}": values.mean(),
-                    f"SD of {name}, {group}": values.std(),
-                }
-    x, y = ((v - v.mean()) / v.std() for v in (selected[story.x], selected[story.y]))
+            if name != roles.selected:
+                each = values.mean(axis=1) if values.ndim == 2 else values
+                found[f"mean of {name}, {group}"] = each.mean()
+                found[f"SD of {name}, {group}"] = each.std()
+    x, y = ((v - v.mean()) / v.std() for v in (selected[roles.x], selected[roles.y]))
     r = np.mean(x * y)
     residual = y - r * x
     return found | {
@@ -46,41 +47,53 @@ def _statistics(
     }
 
 
-def add_predictive(
-    trace: "DataTree",
-    story: "Story",
-    evidence: "Evidence",
-    draws: Sequence[Mapping[str, Any]],
-    rng: np.random.Generator,
-) -> None:
-    """Add the data's statistics to `trace`, and those of one replicated pool for each draw."""
-    import xarray as xr
-
-    everyone = {
-        name: np.r_[evidence.selected[name], rest] for name, rest in evidence.rejected.items()
-    }
-    replicates = []
+def summaries(
+    roles: Roles, evidence: Evidence, draws: Sequence[Values], rng: np.random.Generator
+) -> xr.Dataset:
+    """Return the data's statistics, and those of one replicated pool for each draw."""
+    blueprint, replicates = roles.blueprint, []
+    names = list(dict.fromkeys([*evidence.everyone, *evidence.selected_only, roles.x, roles.y]))
+    seen = evidence.among_selected(blueprint)
     with np.errstate(invalid="ignore", divide="ignore"):
-        observed = _statistics(story, everyone, evidence.selected)
+        observed = _statistics(
+            roles, evidence.chosen.mean(), evidence.everyone, {name: seen[name] for name in names}
+        )
         for values in draws:
-            pool = story.blueprint.draw_applicants(values, len(everyone[story.selected]), rng)
-            chosen = pool[story.selected] == 1
-            if chosen.sum() > 2:
-                selected = {name: pool[name][chosen] for name in evidence.selected}
-                replicates.append(
-                    _statistics(story, {name: pool[name] for name in everyone}, selected)
-                )
-    coords = {"statistic": list(observed)}
-    table = pd.DataFrame(replicates, columns=list(observed)).to_numpy(float)
-    trace["observed_data"] = xr.Dataset({"summary": ("statistic", list(observed.values()))}, coords)
-    trace["posterior_predictive"] = xr.Dataset(
-        {"summary": (("chain", "draw", "statistic"), table[None])},
-        coords | {"chain": [0], "draw": range(len(table))},
+            pool = units.to_data(
+                blueprint.draw(dict.fromkeys([*names, roles.selected]), values, rng), values
+            )
+            if (chosen := pool[roles.selected] == 1).sum() > 2:
+                everyone = {name: pool[name] for name in evidence.everyone}
+                selected = {name: pool[name][chosen] for name in names}
+                replicates.append(_statistics(roles, chosen.mean(), everyone, selected))
+    if len(replicates) < len(draws) / 2:
+        raise DataError(
+            f"The fitted story {roles.name} selects almost nobody, unlike the data. Check its "
+            "rule of selection and the columns' scales."
+        )
+    variables = {
+        "observed": ("statistic", list(observed.values())),
+        "replicates": (("replicate", "statistic"), pd.DataFrame(replicates).to_numpy(float)),
+    }
+    return xr.Dataset(variables, {"statistic": list(observed)})
+
+
+def _compared(check: xr.Dataset, prob: float = 0.95) -> pd.DataFrame:
+    observed, replicates = (
+        pd.Series(check["observed"].to_pandas()),
+        pd.DataFrame(check["replicates"].to_pandas()),
+    )
+    lower, upper = (replicates.quantile(end) for end in tails(prob))
+    # What a story fixes exactly, as a quota does the selection rate, has no z.
+    expected, spread = replicates.mean(), replicates.std().where(lower < upper)
+    z = (observed - expected) / spread
+    return pd.DataFrame(
+        {"observed": observed, "expected": expected, "lower": lower, "upper": upper, "z": z}
     )
 
 
 def predictive_check(result: Result, *, prob: float = 0.95) -> pd.DataFrame:
-    """Compare the data with pools drawn from a fitted story.
+    """Compare the data with whole pools drawn from a fitted story, selection included.
 
     Parameters
     ----------
@@ -93,30 +106,34 @@ def predictive_check(result: Result, *, prob: float = 0.95) -> pd.DataFrame:
     -------
     pandas.DataFrame
         For each statistic: its ``observed`` value, the replicates' mean (``expected``) and range,
-        and ``z``, the gap in SDs of the replicates.
+        and ``z``, the gap in SDs of the replicates. A matrix counts as its mean over the items.
+
+    Raises
+    ------
+    DataError
+        If the result is not a story's.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> story = sb.stories.Overfit()
+    >>> sb.stories.predictive_check(story.fit(story.simulate(2000)))["z"]  # doctest: +SKIP
     """
-    if "posterior_predictive" not in result.idata.children:
+    if CHECK not in (groups := result.idata.children):
         raise DataError("A predictive check needs the result of a story's fit.")
-    observed = result.idata.observed_data.summary.to_pandas()
-    replicates = result.idata.posterior_predictive.summary[0].to_pandas()
-    lower, upper = (replicates.quantile(end) for end in tails(prob))
-    expected = replicates.mean()
-    z = (observed - expected) / replicates.std()
-    return pd.DataFrame(
-        {"observed": observed, "expected": expected, "lower": lower, "upper": upper, "z": z}
-    )
+    return _compared(groups[CHECK].to_dataset(), prob)
 
 
-def judge_misfit(result: Result, allowed: bool) -> tuple[str, ...]:
+def judge_misfit(statistics: xr.Dataset, name: str, allowed: bool) -> tuple[str, ...]:
     """Return the notes that the check calls for, or refuse a story that it rules out."""
-    check = predictive_check(result)
+    check = _compared(statistics)
     gaps = check["z"].abs().sort_values(ascending=False)
     if gaps.max() <= DOUBTFUL:
         return ()
     worst = check.loc[gaps.index[0]]
     missed = listing(gaps.index[gaps > DOUBTFUL], most=4)
     finding = (
-        f"The story {result.method.estimator} does not reproduce {missed}. "
+        f"The story {name} does not reproduce {missed}. "
         f"The first is {worst['observed']:.3g} in the data, where the fitted story gives "
         f"{worst['lower']:.3g} to {worst['upper']:.3g}."
     )
@@ -130,7 +147,25 @@ def judge_misfit(result: Result, allowed: bool) -> tuple[str, ...]:
 
 
 def plot_predictive_check(result: Result, *, ax: "Axes | None" = None) -> "Axes":
-    """Plot how far each statistic of the data lies from a fitted story's replicates."""
+    """Plot how far each statistic of the data lies from a fitted story's replicates.
+
+    Parameters
+    ----------
+    result : Result
+        From `Story.fit`.
+    ax : matplotlib.axes.Axes, optional
+        By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> story = sb.stories.Overfit()
+    >>> sb.stories.plot_predictive_check(story.fit(story.simulate(2000)))  # doctest: +SKIP
+    """
     z = predictive_check(result)["z"][::-1]
     ax = style.axes(ax, size=(7, 1.2 + 0.26 * len(z)))
     ax.axvspan(-1.96, 1.96, color=style.NEUTRAL, alpha=0.15, linewidth=0)

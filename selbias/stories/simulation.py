@@ -32,6 +32,13 @@ class Simulation:
     runs : pandas.DataFrame
         One row per story, size, dataset and correction. ``story.simulate(n, seed=seed)`` gives a
         row's pool again, and ``cause`` says why a correction failed.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> study = sb.stories.simulation_study(sb.stories.Overfit(), corrections="Case II", datasets=3)
+    >>> study.table[["story", "n", "datasets"]].values.tolist()
+    [['Overfit', 1000, 3]]
     """
 
     runs: pd.DataFrame
@@ -66,7 +73,29 @@ class Simulation:
         return table.assign(rmse=np.sqrt(table["rmse"]), coverage=coverage).reset_index()
 
     def plot(self, story: str | None = None) -> "Figure":
-        """Plot one story's corrected against full-sample r: Lowess fits, and failures in red."""
+        """Plot one story's corrected against full-sample r: Lowess fits, and failures in red.
+
+        Parameters
+        ----------
+        story : str, optional
+            Its label, if the study has several.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Raises
+        ------
+        DataError
+            If there is no such story.
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> story = sb.stories.Overfit()
+        >>> len(sb.stories.simulation_study(story, corrections="Case II", datasets=3).plot().axes)
+        1
+        """
         from selbias.stories.plots import plot_runs
 
         names = list(self.runs["story"].unique())
@@ -121,6 +150,20 @@ def simulation_study(
     Returns
     -------
     Simulation
+
+    Raises
+    ------
+    DataError
+        If a story, size or correction is not valid. A correction that refuses a pool is counted
+        as a failure instead.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> options = {"corrections": ["Case II", "SNIPS"], "datasets": 20, "intervals": False}
+    >>> case_ii, snips = sb.stories.simulation_study(sb.stories.Overfit(), **options).table["bias"]
+    >>> case_ii > snips
+    True
     """
     tails(prob)
     procedures = resolve(corrections)

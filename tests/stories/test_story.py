@@ -90,6 +90,31 @@ def test_graphs_and_verdicts(own_story):
     assert set(own_story.check().controls) == {"test"}
 
 
+def test_a_function_of_a_latent_variable_is_no_control():
+    with pm.Model(coords={"person": range(10)}) as model:
+        ability = pm.Normal("ability", dims="person")
+        pm.Normal("score", ability, dims="person")
+        pm.Normal("performance", ability, dims="person")
+        chance = pm.Deterministic("chance", pm.math.sigmoid(ability), dims="person")
+        pm.Bernoulli("hired", chance, dims="person")
+    story = Story(model, latent="ability")
+    assert not story.check()
+    assert story.check(population=["score", "chance"])
+
+
+def test_a_story_with_covariates_and_items(panel_story):
+    data = panel_story.observed(panel_story.simulate(300, seed=0))
+    np.testing.assert_array_equal(data["office"], np.arange(300) % 3)
+    assert data["score"].equals(data.filter(like="right_").sum(axis=1))
+    assert set(data.dropna(axis=1)) == set(data) - {"rating_1", "rating_2", "performance"}
+    assert set(panel_story.simulate(1000, seed=0)["age"]) <= set(data["age"])
+    assert panel_story.check(population=["score"])
+    assert ("office", "rating_probs") in panel_story.graph.dag.edges
+    free = panel_story.fix(cuts=None)
+    cuts = [free.simulate(1, seed=seed).attrs["parameters"]["cuts"] for seed in range(20)]
+    assert (np.diff(cuts) > 0).all()
+
+
 def test_a_story_without_a_formula_simulates_its_correlation(own_story):
     assert list(own_story.simulate(5)) == ["test", "rating", "offer"]
     exact = 0.6 / np.sqrt(1.49 * 1.36)
