@@ -43,23 +43,39 @@ def posterior(
     """Draw one quantity's density, or each term's interval, beside the uncorrected value."""
     table = result.summary(prob)
     table["truth"] = np.nan if truth is None else truth
+    named = [("prior", "the prior", ":"), ("data_alone", "the data alone", "-")]
+    sources = [(text, line, result.parts[key]) for key, text, line in named if key in result.parts]
     if result.draws.ndim == 2:
         ax = style.axes(ax)
+        for label, dashes, part in sources:
+            curve = _curve(part.draws.ravel())
+            ax.plot(*curve, color=style.NEUTRAL, linestyle=dashes, linewidth=1.2, label=label)
         _density(ax, result.draws.ravel(), table.iloc[0], prob)
         ax.set_xlabel(style.plain(result.name.replace("_", " ")))
     else:
         ax = style.axes(ax, size=(6.4, 1.8 + 0.3 * min(len(table), _MOST_TERMS)))
+        for shift, (label, dashes, part) in zip((-0.35, -0.18), sources, strict=False):
+            ends = part.interval(prob).reindex(table.index[:_MOST_TERMS]).T.to_numpy()
+            rows = np.arange(ends.shape[1]) + shift
+            ax.hlines(rows, *ends, color=style.NEUTRAL, linestyle=dashes, label=label)
         _intervals(ax, table, prob)
     return finish(ax, result.title)
 
 
+def _curve(draws: np.ndarray, *marks: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return a grid that has the `marks`, and a kernel density on it; nothing for a constant."""
+    if not (width := 0.3 * np.subtract(*np.quantile(draws, [0.84, 0.16])) / 2) > 0:
+        return np.empty(0), np.empty(0)
+    low, high = np.quantile(draws, [0.001, 0.999])
+    grid = np.union1d(np.linspace(low - width, high + width, 200), marks)
+    some = draws[:: max(1, len(draws) // 10_000)]
+    return grid, np.exp(-0.5 * ((grid[:, None] - some) / width) ** 2).mean(axis=1) / width
+
+
 def _density(ax: "Axes", draws: np.ndarray, row: pd.Series, prob: float) -> None:
     lower, upper, sd = row["lower"], row["upper"], row["sd"]
-    if (width := 0.3 * np.subtract(*np.quantile(draws, [0.84, 0.16])) / 2) > 0:
-        low, high = np.quantile(draws, [0.001, 0.999])
-        grid = np.union1d(np.linspace(low - width, high + width, 200), [lower, upper])
-        some = draws[:: max(1, len(draws) // 10_000)]
-        height = np.exp(-0.5 * ((grid[:, None] - some) / width) ** 2).mean(axis=1)
+    grid, height = _curve(draws, lower, upper)
+    if len(grid):
         inside = (lower <= grid) & (grid <= upper)
         span = f"{100 * prob:g}%: {wording.number(lower, sd)} to {wording.number(upper, sd)}"
         ax.plot(grid, height, color=style.CORRECTED)
