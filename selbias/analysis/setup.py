@@ -128,7 +128,13 @@ class Setup:
 
     def unweighted(self, x: Sequence[Any], y: Sequence[Any], by: Any, verdict: Any) -> Analysis:
         """Return an analysis of the selected as they are, for what survives selection."""
-        options = replace(self.options, weighting=Unweighted(), estimator="weights", stabilize=None)
+        options = replace(
+            self.options,
+            weighting=Unweighted(),
+            estimator="weights",
+            stabilize=None,
+            outcome_model=None,
+        )
         analysis = Setup(self.table, None, None, options).analysis(x, y, by)
         return replace(analysis, identification=Identification(((),) * self.table.last, verdict))
 
