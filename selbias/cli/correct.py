@@ -89,7 +89,9 @@ def _prior(text: str | None) -> dict[str, Any]:
     if isinstance(values.number_or_text(text.rpartition(",")[2]), str):
         from selbias.results.loading import load_result
 
-        return {"prior": load_result(text)}
+        # A meta-analysis may be corrected for unreliability, and no estimate made here is.
+        saved = load_result(text)
+        return {"prior": saved.parts.get("new_study_observed", saved)}
 
     def normal(numbers: list[str]) -> Any:
         moments = values.mean_and_sd(numbers)

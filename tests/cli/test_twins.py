@@ -198,3 +198,21 @@ def test_unrated_women_are_no_adverse_impact(run):
     ratio = study().impact_ratios("sex")["ratio"].min()
     found = re.findall(r"\(ratio ([\d.]+),", Path("r.html").read_text("utf-8"))
     assert set(found) == {f"{ratio:.2f}"}
+
+
+def test_meta_hands_on_its_table_and_options(run, monkeypatch):
+    """Sampling is tested with `meta_analysis` itself."""
+    calls, result = [], study().mean("performance")
+    monkeypatch.setattr(
+        "selbias.cli.meta.meta_analysis", lambda *a, **k: calls.append((a, k)) or result
+    )
+    Path("studies.csv").write_text("R;N;U x;Level\n0,25;80;0,7;high\n0,35;120;0,8;low\n")
+    printed(run, "meta studies.csv --case iv --moderators level --at level=low")
+    (((table,), options),) = calls
+    assert table.to_dict("list") == {
+        "r": [0.25, 0.35],
+        "n": [80, 120],
+        "u_x": [0.7, 0.8],
+        "level": ["high", "low"],
+    }
+    assert options == {"case": "iv", "moderators": ["level"], "at": {"level": "low"}}

@@ -178,13 +178,71 @@ def test_no_individual_shows(tmp_path):
     assert 1 < max(marks) <= 6
 
 
-def test_a_small_group_cannot_be_found_by_subtraction(tmp_path):
-    data = pool()
+@pytest.mark.parametrize("undisclosed", [0, 15])
+def test_a_small_group_cannot_be_found_by_subtraction(tmp_path, undisclosed):
+    data = pool(600)
     data.loc[:2, "site"] = "tiny"
-    text = report(study(data), tmp_path, group="site").text
-    counts = data.groupby("site")["hired"].agg(["size", "sum"])
+    data.loc[3 : 2 + undisclosed, "site"] = None
+    page = report(study(data, estimator="linear"), tmp_path, group="site")
+    text, counts = (
+        page.sections["Adverse impact"],
+        data.groupby("site")["hired"].agg(["size", "sum"]),
+    )
+    assert "tiny" not in page.text
     assert "south {} {}".format(*counts.loc["south"]) in text
-    assert not re.search(r"tiny|\b({}|{})\b".format(*counts.loc["north"]), text)
+    if undisclosed:
+        assert f"Other or not disclosed 18 {data['hired'][:18].sum()}" in text
+    else:
+        assert "north withheld withheld withheld" in text
+        assert not re.search(r"north ({}|{})\b".format(*counts.loc["north"]), page.text)
+
+
+def test_an_errors_detail_never_reaches_the_page(tmp_path, monkeypatch):
+    def refuse(*args, **options):
+        raise sb.DataError("Column 'score' has odd cells. Give bands=3.", "Found 'on sick leave'.")
+
+    monkeypatch.setattr(sb.Study, "expectancy", refuse)
+    page = report(study(pool(400)), tmp_path, labels={X: "Reasoning"})
+    assert page.sections[OMITTED].endswith("Column Reasoning has odd cells.")
+    assert "sick" not in page.html
+
+
+def test_a_small_group_with_the_highest_rate_hides_no_gap_between_large_ones(tmp_path):
+    data = pool(1000).assign(g=np.where(np.arange(1000) % 2, "A", "B"))
+    data["hired"] &= (data["g"] == "A") | (data.index % 10 > 2)
+    data.loc[data.index[data["hired"]][:5].union(data.index[~data["hired"]][:10]), "g"] = "C"
+    summary = report(study(data, estimator="linear"), tmp_path, group="g").sections["Summary"]
+    assert "of the rate of C, but not statistically significant: B" in summary
+    assert re.search(r"Significantly lower than A: B \(ratio 0\.[45]", summary)
+
+
+def test_no_green_box_stands_above_a_large_imbalance(tmp_path):
+    tones = set()
+    for seed in range(4):
+        one = study(hiring_example(n=500, seed=seed).data)
+        page, gaps = report(one, tmp_path), one.correlation(X, Y).diagnostics.balance["smd_after"]
+        large = gaps.abs().max().round(2) >= 0.1
+        assert not (large and 'class="good"' in page.html)
+        tones.add(large)
+    assert True in tones
+
+
+def test_each_groups_observed_r_is_scipys(tmp_path):
+    data = pool(600)
+    text = report(study(data, estimator="linear"), tmp_path, group="site").sections["Fairness"]
+    west = data[data["hired"] & (data["site"] == "west")]
+    test = pearsonr(west[X], west[Y])
+    cells = [f"west {len(west)} {west[X].mean():.1f} {west[X].std():.1f}"]
+    cells += ["{:.2f} ({:.2f} to {:.2f})".format(test.statistic, *test.confidence_interval())]
+    assert " ".join([*cells, phrasing.p_value(test.pvalue)]) in text
+
+
+def test_a_report_under_a_cut_off_leaves_the_study_refusing(tmp_path):
+    data = pool(800).assign(hired=lambda d: d[X] > 105, performance=lambda d: d["interview"])
+    one = study(data.assign(performance=data[Y].where(data["hired"])), controls=X)
+    report(one, tmp_path)
+    with pytest.raises(sb.OverlapError):
+        one.correlation(X, Y)
 
 
 @pytest.mark.parametrize("options", [{}, {"estimator": "linear"}])
@@ -245,6 +303,8 @@ def test_being_rated_is_no_finding_and_a_group_with_few_hires_is_named(tmp_path)
     stated = report(one, tmp_path, group="sex", stage="hired").sections
     assert "No group is below four-fifths" in stated["Summary"]
     assert "“rated”" not in stated["Adverse impact"]
+    later = report(one, tmp_path, group="sex", stage="rated").sections["Summary"]
+    assert "Rates at “hired” are given without a finding" in later
 
 
 @pytest.mark.parametrize("within", [None, "job"])
@@ -274,7 +334,7 @@ def test_every_kind_of_study_has_a_whole_report(tmp_path, kind):
     options = {
         "propensity": {"propensity": "chance", "controls": None},
         "reference": {"population": data[CONTROLS], **alone},
-        "norms": {"population": {X: {"mean": 100, "sd": 15}}, **alone},
+        "norms": {"population": {X: {"mean": 100, "sd": 15}}, "estimator": "linear", **alone},
     }[kind]
     page = report(study(data if kind == "propensity" else hires, **options), tmp_path, bands=3)
     assert {"Validity", "Using the scores", "Checks"} <= page.sections.keys()
@@ -285,6 +345,8 @@ def test_rounding_never_carries_a_figure_across_its_threshold():
     assert phrasing.number(0.7996, beside=0.8) == "0.7996"
     assert phrasing.p_value(0.04996) == "0.04996"
     assert phrasing.ranged((51.234, 49.111, 53.456)) == "51.2 (49.1 to 53.5)"
+    assert phrasing.ranged((8187.3, 7187.2, 9097.9)) == "8,200 (7,200 to 9,100)"
+    assert phrasing.coefficient((0.2, 0.004, 0.4)) == "0.20 (0.004 to 0.40)"
 
 
 def test_a_report_with_no_path_replaces_nothing(tmp_path, monkeypatch):
