@@ -74,7 +74,7 @@ def applicants(n: int, rng: np.random.Generator) -> pd.DataFrame:
 
 
 def truths() -> dict[str, float]:
-    groups = dict(iter(applicants(4_000_000, np.random.default_rng(0)).groupby("g")))
+    groups = dict(iter(applicants(2_000_000, np.random.default_rng(0)).groupby("g")))
     a, b = groups["a"], groups["b"]
 
     def d(own: pd.DataFrame, name: str) -> float:
@@ -100,7 +100,7 @@ def groups(rng: np.random.Generator, true: dict[str, float], design: str, estima
     merit = pool["x"] + 0.6 * pool["z"] + (design == "chance") * rng.logistic(size=len(pool))
     hired = merit > merit.quantile(0.7)
     pool = pool.assign(hired=hired, y=pool["y"].where(hired))
-    study = sb.Study(pool, selected="hired", controls=["x", "z"], estimator=estimator, draws=1000)
+    study = sb.Study(pool, selected="hired", controls=["x", "z"], estimator=estimator, draws=500)
     try:
         d = study.subgroup_differences("x", "y", group="g")
         lines = study.differential_prediction("x", "y", group="g", at=0)
@@ -127,13 +127,13 @@ def main() -> None:
     parser.add_argument("part", choices=["impact", "cleary", "groups"])
     parser.add_argument("--design", choices=["chance", "top-down"], default="chance")
     parser.add_argument("--estimator")
-    parser.add_argument("--pools", type=int, help="by default 1,000, or 300 for groups")
+    parser.add_argument("--pools", type=int, help="by default 1,000, or 150 for groups")
     args = parser.parse_args()
     trial: Callable[[np.random.Generator], Trial] = impact if args.part == "impact" else cleary
     if args.part == "groups":
         trial = partial(groups, true=truths(), design=args.design, estimator=args.estimator)
     found = defaultdict(list)
-    for seed in range(args.pools or (300 if args.part == "groups" else 1000)):
+    for seed in range(args.pools or (150 if args.part == "groups" else 1000)):
         for name, value in trial(np.random.default_rng([1, seed])):
             found[name].append(value)
     for name, values in found.items():

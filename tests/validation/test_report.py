@@ -210,7 +210,7 @@ def test_an_errors_detail_never_reaches_the_page(tmp_path, monkeypatch):
 def test_a_small_group_with_the_highest_rate_hides_no_gap_between_large_ones(tmp_path):
     data = pool(1000).assign(g=np.where(np.arange(1000) % 2, "A", "B"))
     data["hired"] &= (data["g"] == "A") | (data.index % 10 > 2)
-    data.loc[data.index[data["hired"]][:5].union(data.index[~data["hired"]][:10]), "g"] = "C"
+    data.loc[data.index[data["hired"]][:7].union(data.index[~data["hired"]][:14]), "g"] = "C"
     summary = report(study(data, estimator="linear"), tmp_path, group="g").sections["Summary"]
     assert "of the rate of C, but not statistically significant: B" in summary
     assert re.search(r"Significantly lower than A: B \(ratio 0\.[45]", summary)

@@ -68,19 +68,22 @@ class Decision:
 
     @cached_property
     def second(self) -> pd.DataFrame | None:
-        """The table against the analyst's reference, or the largest group if that shows a gap.
+        """The table against the analyst's reference, or one of the two largest groups.
 
         A small group with the highest rate leaves the tests little power, and can hide a clear gap
-        between two large ones.
+        from a large one. Unless the analyst named it, a group is used only if it shows such a gap.
         """
         first = self.table(self.basis)
-        named = self.request.options.references.get(self.group)
-        groups = read_grouping(self.request.table, self.group)
-        other = groups.labels[groups.reference(named, groups.total())]
-        if other == _reference(first) or not first["passed"].get(other):
-            return None
-        table = self.table(self.basis, other)
-        return table if named is not None or len(self._clearly_lower(table)) else None
+        others = first.loc[self.disclosure.among(first.index), "n"].nlargest(2).index
+        if (named := self.request.options.references.get(self.group)) is not None:
+            groups = read_grouping(self.request.table, self.group)
+            others = [groups.labels[groups.reference(named, groups.total())]]
+        for other in others:
+            if other != _reference(first) and first["passed"].get(other):
+                table = self.table(self.basis, other)
+                if named is not None or len(self._clearly_lower(table)):
+                    return table
+        return None
 
     def _compared(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return the groups that a finding can be about, with the `gap` and `p` that it uses."""

@@ -173,7 +173,7 @@ def _observed(request: Request, group: Any) -> Iterator[Block]:
                 cells[:2] = (say.number(one, places) for one in (known.mean(), known.std(ddof=1)))
                 if name != options.y:
                     seen = Observed.of(scores[own], outcomes[own], options.prob)
-                    cells[2:] = say.coefficient(seen[:3]), say.p_value(seen.p)
+                    cells[2:] = say.ranged(seen[:3], 2), say.p_value(seen.p)
             names = request.name(name), disclosure.name(label)
             rows.append((*names, disclosure.count(label, len(known)), *cells))
     yield Grid(

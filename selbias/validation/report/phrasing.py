@@ -75,9 +75,9 @@ def ranged(row: Iterable[float], places: int | None = None, *, beside: float | N
 
 
 def coefficient(row: Iterable[float]) -> Any:
-    """Write a correlation or a standardised difference, to two places unless it is very precise."""
+    """Write a correlation or a standardised difference, to three places if the draws allow."""
     estimate, lower, upper = row
-    return ranged((estimate, lower, upper), 2 + (upper - lower < 0.03))
+    return ranged((estimate, lower, upper), 2 + (decimals(lower, upper) > 2))
 
 
 def shares(row: Iterable[float]) -> Any:

@@ -40,7 +40,7 @@ def headline(request: Request) -> Grid:
     rows = [
         (
             request.name(x),
-            say.coefficient(seen[:3]),
+            say.ranged(seen[:3], 2),
             say.count(seen.n),
             say.p_value(seen.p),
             *(say.coefficient(request.ends(found[x])) for found in readings.values()),
