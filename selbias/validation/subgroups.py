@@ -74,9 +74,7 @@ class Comparison:
         if self.testable.all() or not self.known:
             return setup.analysis(x, [y], self.group)
         if not self.testable.any():
-            raise DataError(
-                f"No group of {self.group!r} has {FEWEST_SELECTED} selected rows. Merge some."
-            )
+            return setup.analysis(x, [y])
         kept = _WITHOUT_SMALL.setdefault(setup, {})
         if self.group not in kept:
             table = setup.table.restrict(self.testable[self.groups.codes])
@@ -105,8 +103,8 @@ def differential_prediction(
     if comparison.testable.sum() < 2 or not comparison.testable[base]:
         raise DataError(
             f"Comparing lines needs {FEWEST_SELECTED} selected rows in the reference group and in "
-            f"one other group of {comparison.group!r}. "
-            + "".join(comparison.notes("the comparison"))
+            f"one other group of {comparison.group!r}.",
+            "".join(comparison.notes("the comparison")),
         )
     analysis = comparison.analysis([x], y)
     variables = analysis.variables([x, y])
@@ -185,9 +183,10 @@ def _with_small_groups(comparison: Comparison, moments: Result, names: Sequence[
     shape = (len(groups.labels), 2, len(names))
     estimate, uncorrected = np.full((2, *shape), np.nan)
     draws = np.full((*moments.draws.shape[:2], *shape), np.nan)
-    estimate[comparison.testable] = moments.estimate.to_numpy().reshape(-1, *shape[1:])
-    uncorrected[comparison.testable] = moments.uncorrected.to_numpy().reshape(-1, *shape[1:])
-    draws[:, :, comparison.testable] = moments.draws.reshape(*draws.shape[:2], -1, *shape[1:])
+    if (tested := comparison.testable).any():
+        estimate[tested] = moments.estimate.to_numpy().reshape(-1, *shape[1:])
+        uncorrected[tested] = moments.uncorrected.to_numpy().reshape(-1, *shape[1:])
+        draws[:, :, tested] = moments.draws.reshape(*draws.shape[:2], -1, *shape[1:])
     rng = np.random.default_rng([comparison.setup.options.seed, len(table.passed), *shape])
     for at, name in enumerate(names[:-1]):
         if table.measured_from(name):
@@ -219,7 +218,7 @@ def _with_small_groups(comparison: Comparison, moments: Result, names: Sequence[
 def _without_blanks(result: Result) -> Result:
     kept = result.estimate.notna().to_numpy()
     if not kept.any():
-        raise DataError(" ".join(["No two groups can be compared.", *result.notes[:1]]))
+        raise DataError("No two groups can be compared.", "".join(result.notes[:1]))
     return replace(
         result,
         estimate=result.estimate[kept],

@@ -341,6 +341,13 @@ def test_every_kind_of_study_has_a_whole_report(tmp_path, kind):
     assert not PYTHON.search(page.text)
 
 
+@pytest.mark.parametrize(("values", "name"), [([False, True], "“no”"), ([1.0, 2.0], "group 1")])
+def test_groups_that_are_flags_or_numbers(tmp_path, values, name):
+    page = report(study(pool(400).assign(g=values * 200), estimator="linear"), tmp_path, group="g")
+    assert OMITTED not in page.sections
+    assert f"{name} 200" in page.sections["Adverse impact"]
+
+
 def test_rounding_never_carries_a_figure_across_its_threshold():
     assert phrasing.number(0.7996, beside=0.8) == "0.7996"
     assert phrasing.p_value(0.04996) == "0.04996"

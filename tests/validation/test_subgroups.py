@@ -135,3 +135,9 @@ def test_step_down_with_raters_is_the_mixed_model():
     )
     mixed = mixedlm("y ~ x * g", hires, groups="rater").fit()
     assert row(rater="rater")["slope"] == pytest.approx(mixed.params["x:g"], abs=1e-4)
+
+
+def test_scores_are_compared_though_no_group_has_ten_hires():
+    data = everyone(300).assign(s=lambda d: d["s"] & (d["s"].groupby(d["g"]).cumsum() <= 8))
+    result = study(data, estimator="linear").subgroup_differences("x", "y", group="g")
+    assert result.estimate.to_dict() == pytest.approx({("b", "x"): cohens_d(data, "x")})

@@ -74,7 +74,7 @@ class Decision:
         from a large one. Unless the analyst named it, a group is used only if it shows such a gap.
         """
         first = self.table(self.basis)
-        others = first.loc[self.disclosure.among(first.index), "n"].nlargest(2).index
+        others = self.disclosure.rows(first)["n"].nlargest(2).index
         if (named := self.request.options.references.get(self.group)) is not None:
             groups = read_grouping(self.request.table, self.group)
             others = [groups.labels[groups.reference(named, groups.total())]]
@@ -208,7 +208,7 @@ class Decision:
                 _shortfall(row.mh_shortfall),
                 self._verdict(row.mh_ratio, row.mh_p),
             )
-            for row in table.loc[self.disclosure.among(table.index)].itertuples()
+            for row in self.disclosure.rows(table).itertuples()
         ]
         header = ["Impact ratio", "Odds ratio", "p", "Homogeneity p", "Shortfall", "Finding"]
         title = f"{self._heading(table)}, within {self.request.names(self.basis)} (Mantel-Haenszel)"
@@ -266,7 +266,11 @@ def _decisions(request: Request, group: Any) -> Iterator[Decision]:
         yield Decision(request, group, title, {"stage": decided})
     for x, cutoff in request.options.cutoffs.items():
         title = f"At a cut score of {cutoff:g} on {request.name(x)}"
-        yield Decision(request, group, title, {"x": x, "cutoff": cutoff})
+        call = {"x": x, "cutoff": cutoff}
+        if table.nested and 0 < (level := table.measured_from(x)) < table.last:
+            title += f", among those who passed “{request.name(table.stages[level - 1])}”"
+            call["stage"] = table.stages[level]
+        yield Decision(request, group, title, call)
 
 
 def conclusions(request: Request) -> Iterator[tuple[str, str]]:

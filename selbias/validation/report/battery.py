@@ -15,7 +15,9 @@ _SELECTION_RATIO, _POINTS = 0.2, 5
 
 def _composites(request: Request) -> dict[str, Result]:
     options = request.options
-    kinds = {"Given weights": options.weights, "Equal weights": "unit", "Fitted weights": "fitted"}
+    # A predictor on which lower is clearly better counts against.
+    signs = {x: -1 if request.ends(r)[2] < 0 else 1 for x, r in request.corrected.items()}
+    kinds = {"Given weights": options.weights, "Equal weights": signs, "Fitted weights": "fitted"}
     return {
         name: request.ask("battery", options.x, options.y, weights=weights)
         for name, weights in kinds.items()

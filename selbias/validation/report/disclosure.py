@@ -1,9 +1,11 @@
 """Which groups the report may show, so that a small one cannot be worked out from the totals."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from selbias.errors import DataError
 from selbias.validation.groups import read_grouping
@@ -69,11 +71,17 @@ class Disclosure:
     def name(self, label: Any) -> str:
         if label not in self.shown:
             return "a small group"
-        return f"{label:g}" if isinstance(label, float) else str(label)
+        if isinstance(label, bool | np.bool_):
+            return "“yes”" if label else "“no”"
+        return f"group {float(label):.15g}" if isinstance(label, Real) else str(label)
 
     def among(self, labels: Any) -> list[Any]:
         """Return the labels that may be shown."""
         return [label for label in labels if label in self.shown]
+
+    def rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return the rows of a table by group that may be shown."""
+        return table[table.index.isin(self.shown)]
 
     def count(self, label: Any, value: float) -> str:
         return "withheld" if label == self.cover else count(value)

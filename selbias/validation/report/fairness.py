@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from selbias.data.table import FEWEST_SELECTED
 from selbias.errors import SelbiasError
@@ -44,15 +43,16 @@ def conclusion(request: Request, group: Any) -> str:
     for x in request.options.x:
         table = _ask(request, "step_down", x, group)
         base = disclosure.name(table["reference"].idxmax())
-        for row in table.loc[disclosure.among(table.index[~table["reference"]])].itertuples():
-            tests += row.finding != NOT_TESTED
-            if row.finding == NOT_TESTED:
+        for row in disclosure.rows(table).itertuples():
+            tests += not row.reference and row.finding != NOT_TESTED
+            if row.finding == NOT_TESTED or row.n < FEWEST_SELECTED:
                 untested[row.Index] = None
             elif row.finding.endswith("differ"):
                 name = disclosure.name(row.Index)
                 observed.append(f"{request.name(x)} for {name} ({_direction(row)})")
     rest = (lacking := disclosure.listed(untested)) and (
-        f"Not tested, for want of {FEWEST_SELECTED} people in the validation sample: {lacking}. "
+        f"Not tested, as a group and its reference each need {FEWEST_SELECTED} people in the "
+        f"validation sample: {lacking}. "
         "Nothing here shows that prediction is fair to them."
     )
     if not tests:
@@ -138,7 +138,7 @@ def _step_down(request: Request, group: Any) -> Iterator[Block]:
     yield Text(conclusion(request, group))
     for x in request.options.x:
         table = _ask(request, "step_down", x, group)
-        for row in table.loc[disclosure.among(table.index)].itertuples():
+        for row in disclosure.rows(table).itertuples():
             tests = (row.overall_p, row.slope_p, row.slope_p_robust, row.intercept_p)
             finding = "Reference" if row.reference else row.finding.capitalize()
             names = request.name(x), disclosure.name(row.Index)
@@ -246,8 +246,9 @@ def _means(request: Request, group: Any) -> Iterator[Block]:
     disclosure, result = Disclosure.of(request, group), _differences(request, group)
     d, moments, rows = request.ends(result), request.ends(result.moments), []
     for name in (*request.options.x, request.options.y):
-        means: pd.DataFrame = moments.xs(("mean", name), level=(1, 2))
-        places = say.common_decimals(means.to_numpy())
+        kinds, names = (moments.index.get_level_values(level) for level in (1, 2))
+        means = moments[(kinds == "mean") & (names == name)].droplevel([1, 2])
+        places = say.common_decimals(means.to_numpy()) if len(means) else 0
         for label in disclosure.shown:
             cells = ["", "", "too few selected"]
             if label in means.index:

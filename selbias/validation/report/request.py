@@ -212,7 +212,7 @@ class Request:
             return []
 
     def reason(self, error: SelbiasError) -> str:
-        """Return an error's cause, and never the detail that quotes the data."""
+        """Return an error's cause, without the detail that quotes data or advice on the call."""
         if isinstance(error, NotRecoverableError):
             return (
                 "In the graph, selection is related to these measures in a way that the controls "
@@ -222,12 +222,9 @@ class Request:
             return "Some applicants had no real chance of selection, and nobody stands in for them."
         if isinstance(error, GraphError):
             return "It involves a column that the graph of selection leaves out."
-        return self.readable(error.public)
-
-    def readable(self, message: str) -> str:
-        """Return a public message with labels for columns, and without its advice on the call."""
-        said = [one for one in message.split(". ") if "=" not in one and "study." not in one]
-        text = ". ".join(said).rstrip(".") or "These data, with this method, do not allow it"
+        cause = error.public.partition(". ")[0].rstrip(".")
+        if "=" in cause:
+            return "These data, with this method, do not allow it."
         for column in self.table.frame.columns:
-            text = text.replace(repr(column), self.name(column))
-        return f"{text}."
+            cause = cause.replace(repr(str(column)), self.name(column))
+        return f"{cause}."

@@ -15,8 +15,7 @@ def opening(request: Request) -> list[str]:
     """Return the observed r with its n and p, and then the corrected r."""
     options = request.options
     seen = [
-        f"{request.name(x)} is {say.number(one.r)} "
-        f"(n = {one.n:,}, {say.p_clause(one.p)})"
+        f"{request.name(x)} is {say.number(one.r)} (n = {one.n:,}, {say.p_clause(one.p)})"
         for x, one in request.observed.items()
     ]
     said = [f"The observed correlation of {request.name(options.y)} with {'; with '.join(seen)}."]
