@@ -76,7 +76,7 @@ def balance_table(evidence: Evidence, *, capped_on_purpose: bool) -> pd.DataFram
     Where an outcome model makes up for the cap, ``imbalanced`` judges the uncapped weights.
     ``tiny`` marks the rows that rest on so few people that plots and saved results pool them.
     """
-    shown = [("control", column) for column in evidence.controls]
+    shown = [("control", column) for column in evidence.controls if not column.derived]
     shown += [("other", column) for column in evidence.others]
     masses = _Masses.of(
         np.flatnonzero(evidence.selected),
