@@ -182,6 +182,11 @@ def studies():
         "sample with propensity": lambda: study(hires, controls=None, propensity="chance", **alone),
         "reference": lambda: study(hires, population=pool(seed=1)[CONTROLS], **alone),
         "margins": lambda: study(hires, population={X: 0.0, "interview": 0.0}, **alone),
+        "norms": lambda: study(
+            hires, controls=[X], population={X: {"mean": 0, "sd": 1}}, estimator="linear", **alone
+        ),
+        "gaps": lambda: study(data.assign(score=data[X].mask(data.index % 7 == 0))),
+        "raters": lambda: study(data.assign(boss=data.index % 20), rater="boss"),
         "hurdles": lambda: simulate(
             DESIGNS["first of two hurdles"], 2000, np.random.default_rng(0)
         )[0],
