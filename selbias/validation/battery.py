@@ -31,7 +31,7 @@ def battery(analysis: Analysis, weights: Any, *, standardize: bool) -> Result:
         matrix, validities = joint.correlation, joint.correlation[:, -1, :-1]
         if given is None:
             used = _betas(matrix)
-            composite = np.sqrt(without_chance(np.sum(used * validities, axis=1)))
+            composite = np.sqrt(without_chance(np.sum(used * validities, axis=1), len(names)))
             cross = cross_validity(matrix, used)
             cross[0] = min(cross[0], composite[0])
         else:
@@ -82,8 +82,8 @@ def incremental_validity(analysis: Analysis, added: Sequence[Any], base: Sequenc
         joint = joint_moments(population, variables)
         full, reduced = joint.correlation, joint.correlation[:, count:, count:]
         before, after = (np.sum(_betas(m) * m[:, -1, :-1], axis=1) for m in (reduced, full))
-        partial = without_chance(((after - before) / (1 - before)).clip(0, 1))
-        before = without_chance(before)
+        partial = without_chance(((after - before) / (1 - before)).clip(0, 1), count)
+        before = without_chance(before, len(base))
         after = before + partial * (1 - before)
         found = {
             "delta_r_squared": after - before,
