@@ -1,8 +1,8 @@
 """Wall time and peak memory of each feature, through Python and the command line.
 
-    python -m benchmarks.speed FOLDER [--peers PYTHON] [--part features limits peers start]
+    python -m benchmarks.speed [--peers PYTHON] [--part features limits peers start]
 
-FOLDER holds scenarios.py; PYTHON has balance and CausalPy. Every figure comes from a new process.
+PYTHON has balance and CausalPy. Every figure comes from a new process.
 Python's time leaves out loading the table and importing `Study`; the command line's is the whole
 run, from a CSV file. Memory is the process's peak, with the table.
 """
@@ -19,8 +19,8 @@ import numpy as np
 import pandas as pd
 
 import selbias as sb
-from benchmarks.designs import scenarios
-from benchmarks.speed_cases import FEATURES, X, Y, controls_of, pool
+from benchmarks.scenarios import paper_recipe
+from benchmarks.speed_cases import FEATURES, Feature, X, Y, controls_of, hires, pool, with_gaps
 
 ROOT = Path(__file__).parents[1]
 SELBIAS = [sys.executable, "-m", "selbias"]
@@ -55,35 +55,38 @@ def shown(seconds: float, gigabytes: float) -> str:
     return f"{seconds:.2f} s, {gigabytes:.2f} GB"
 
 
+def command_line(feature: Feature, controls: list[str]) -> list[str]:
+    named = "" if feature.command == "impact" else f"--controls {','.join(controls)}"
+    source = {
+        "pool": f"pool.csv --selected hired {named}",
+        "gaps": f"gaps.csv --selected hired {named}",
+        "reference": f"hires.csv --population-file pool.csv {named}",
+        "norms": f"hires.csv --norms {X}=0,1",
+    }[feature.rows]
+    if "--selected" in str(feature.flags):
+        source = source.replace("--selected hired", "")
+    return [*SELBIAS, feature.command, *f"{source} {feature.flags}".split()]
+
+
 def features(args: argparse.Namespace) -> None:
     for rows in args.rows:
         for controls in args.controls:
             data = pool(rows, controls)
-            names = controls_of(data)
             data.to_pickle("pool.pkl")
-            data.to_csv("pool.csv", index=False, float_format="%.5f")
-            data[data["hired"]].to_csv("hires.csv", index=False, float_format="%.5f")
+            files = {"pool": data, "hires": hires(data), "gaps": with_gaps(data)}
+            for name, table in files.items() if "command" in args.through else ():
+                table.to_csv(f"{name}.csv", index=False, float_format="%.5f")
             for name in args.features:
-                feature, command_line = FEATURES[name], ""
-                if rows > feature.most_rows:
+                if rows > (feature := FEATURES[name]).most_rows:
                     continue
-                if feature.flags is not None:
-                    source = (
-                        "hires.csv --population-file pool.csv" if feature.external else "pool.csv"
-                    )
-                    stage = (
-                        ""
-                        if feature.external or "--selected" in feature.flags
-                        else "--selected hired"
-                    )
-                    line = f"correct {source} {stage} --controls {','.join(names)} {feature.flags}"
-                    command_line = shown(*run([*SELBIAS, *line.split()]))
-                python = shown(*through_python(name))
-                print(f"| {name} | {rows:,} | {controls} | {python} | {command_line} |", flush=True)
+                python = shown(*through_python(name)) if "python" in args.through else ""
+                offered = feature.flags is not None and "command" in args.through
+                whole = shown(*run(command_line(feature, controls_of(data)))) if offered else ""
+                print(f"| {name} | {rows:,} | {controls} | {python} | {whole} |", flush=True)
 
 
 def limits(args: argparse.Namespace) -> None:
-    shapes = [(100_000, 100, 0), (100_000, 4, 2000), *((10**k, 12, 0) for k in (4, 5, 6, 7))]
+    shapes = [(100_000, 100, 0), (40_000, 4, 3900), *((10**k, 12, 0) for k in (4, 5, 6, 7))]
     for rows, controls, levels in shapes:
         pool(rows, controls, levels).to_pickle("pool.pkl")
         about = f"{rows:,} rows, {controls} controls" + f", {levels:,} levels" * bool(levels)
@@ -104,9 +107,9 @@ def peers(args: argparse.Namespace) -> None:
         return float(np.median(times))
 
     data, rng = pool(100_000, 12), np.random.default_rng(0)
-    own, recipe, start = ours(data), scenarios(args.folder)["paper_recipe"], time.perf_counter()
+    own, start = ours(data), time.perf_counter()
     for _ in range(args.refits):
-        recipe(data.iloc[rng.integers(len(data), size=len(data))], controls_of(data))
+        paper_recipe(data.iloc[rng.integers(len(data), size=len(data))], controls_of(data))
     bootstrap = (time.perf_counter() - start) * 2000 / args.refits
     print(f"| 2,000 refits | {bootstrap:.0f} s | {own:.3f} s | {bootstrap / own:.0f} |")
     data = pool(10_000, 12)
@@ -136,11 +139,11 @@ PARTS = {"features": features, "limits": limits, "peers": peers, "start": start_
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=lambda text: Path(text).resolve())
     parser.add_argument("--part", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--features", nargs="+", choices=FEATURES, default=list(FEATURES))
     parser.add_argument("--rows", nargs="+", type=int, default=[1000, 100_000, 1_000_000])
     parser.add_argument("--controls", nargs="+", type=int, default=[3, 12])
+    parser.add_argument("--through", nargs="+", default=["python", "command"])
     parser.add_argument("--refits", type=int, default=200, help="timed, then scaled to 2,000")
     parser.add_argument("--peers", type=os.path.abspath)
     args = parser.parse_args()

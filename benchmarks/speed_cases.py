@@ -31,13 +31,25 @@ def pool(rows: int, controls: int, levels: int = 0) -> pd.DataFrame:
     logit = -1.6 + 0.7 * data[X] + 0.6 * others + rng.normal(0, 0.4, levels)[site]
     hired = rng.random(rows) < expit(logit)
     outcome = 0.4 * data[X] + 0.4 * shared + 0.1 * data["z1"] ** 2 + rng.standard_normal(rows)
+    leaves, watched = rng.exponential(24 * np.exp(0.3 * data[X])), rng.uniform(6, 36, rows)
+    seen = {
+        Y: outcome,
+        "good": outcome > 0.5,
+        "visits": rng.poisson(np.exp(0.3 * outcome)),
+        "second": outcome + rng.standard_normal(rows),
+        "months": np.minimum(leaves, watched).round(1),
+        "quit": leaves < watched,
+        "rater": np.arange(rows) // 50,
+    }
     return pd.DataFrame(data).assign(
         site=pd.Categorical.from_codes(site, [f"site {j}" for j in range(levels)]),
         screened=hired | (rng.random(rows) < expit(data[X])),
         team=np.arange(rows) // 20,
         hired=hired,
-        performance=np.where(hired, outcome, np.nan),
-        good=np.where(hired, outcome > 0.5, np.nan),
+        sex=pd.Categorical.from_codes(rng.integers(2, size=rows), ["F", "M"]),
+        area=pd.Categorical.from_codes(rng.integers(60, size=rows), [f"a{j}" for j in range(60)]),
+        trained=rng.random(rows) < expit(0.5 * data[X]),
+        **{name: np.where(hired, values, np.nan) for name, values in seen.items()},
     )
 
 
@@ -47,13 +59,29 @@ def controls_of(data: pd.DataFrame) -> list[str]:
 
 @dataclass(frozen=True)
 class Feature:
-    """A question, the study's options, and the same as flags if the command line offers it."""
+    """A question, the study's options, and the same as flags if the command line offers it.
+
+    Its `rows` are the "pool", a pool with "gaps", or the hires with a "reference" or with "norms".
+    """
 
     ask: Callable[[Any], Any] = lambda study: study.correlation(X, Y)
     flags: str | None = PAIR
     options: dict[str, Any] = field(default_factory=dict)
-    external: bool = False
+    rows: str = "pool"
     most_rows: int = 10**9
+    command: str = "correct"
+
+
+def with_gaps(data: pd.DataFrame) -> pd.DataFrame:
+    return data.assign(z1=data["z1"].mask(np.arange(len(data)) % 4 == 0))
+
+
+def hires(data: pd.DataFrame) -> pd.DataFrame:
+    return data[data["hired"]]
+
+
+def option(name: str, value: str) -> Feature:
+    return Feature(flags=f"{PAIR} --{name} {value}", options={name: value})
 
 
 def weighting(name: str, **more: Any) -> Feature:
@@ -77,19 +105,49 @@ FEATURES = {
     "Spearman": Feature(
         lambda s: s.correlation(X, Y, method="spearman"), f"{PAIR} --method spearman"
     ),
-    "quartiles": Feature(lambda s: s.quantile(Y, [0.25, 0.5, 0.75]), None),
+    "quartiles": Feature(
+        lambda s: s.quantile(Y, [0.25, 0.5, 0.75]), f"--y {Y} --quantiles 0.25,0.5,0.75"
+    ),
+    "30 quantiles": Feature(lambda s: s.quantile(Y, np.linspace(0.1, 0.9, 30)), None),
+    "Poisson regression": Feature(
+        lambda s: s.regression(f"visits ~ {X}", family="poisson"),
+        f"--formula visits~{X} --family poisson",
+    ),
+    "linear": option("estimator", "linear"),
+    "norms": Feature(
+        flags=f"{PAIR} --estimator linear", options={"estimator": "linear"}, rows="norms"
+    ),
+    "gaps": Feature(rows="gaps"),
+    "raters": option("rater", "rater"),
+    "small areas": Feature(lambda s: s.mean(Y, by="area"), f"--y {Y} --by area"),
+    "effect": Feature(
+        lambda s: s.effect("trained", Y, adjust=[X]),
+        f"--treatment trained --y {Y} --adjust {X}",
+        command="effect",
+    ),
+    "impact": Feature(
+        lambda s: s.impact_ratios("sex", within="site"),
+        "--group sex --within site",
+        command="impact",
+    ),
+    "battery": Feature(lambda s: s.battery([X, "z1"], Y), None),
+    "cut scores": Feature(lambda s: s.cut_scores(X, Y, success=0.5, group="sex"), None),
+    "utility": Feature(lambda s: s.utility(X, Y, selection_ratio=0.2), None),
+    "retention": Feature(lambda s: s.retention("months", "quit", at=[6, 12], x=X), None),
+    "reliability": Feature(lambda s: s.reliability([Y, "second"]), None),
+    "own outcome model": Feature(flags=None, most_rows=1000),
     "by group": Feature(lambda s: s.correlation(X, Y, by="site"), f"{PAIR} --by site"),
-    "clusters": Feature(flags=f"{PAIR} --cluster team", options={"cluster": "team"}),
+    "clusters": option("cluster", "team"),
     "hurdles": Feature(
         flags=f"{PAIR} --selected screened,hired", options={"selected": ["screened", "hired"]}
     ),
     "weights": Feature(lambda s: s.weights(), None),
-    "reference sample": Feature(external=True),
-    **{name: weighting(name, external=True) for name in ("entropy", "kmm", "ulsif", "kliep")},
+    "reference sample": Feature(rows="reference"),
+    **{name: weighting(name, rows="reference") for name in ("entropy", "kmm", "ulsif", "kliep")},
     "classifier": Feature(flags=None, most_rows=100_000),
     "NUTS": weighting("nuts", most_rows=1000),
     "compare": Feature(lambda s: s.compare(X, Y), None),
-    "sensitivity": Feature(lambda s: s.sensitivity(X, Y), None),
+    "sensitivity": Feature(lambda s: s.sensitivity(X, Y), f"{PAIR} --sensitivity"),
     "report": Feature(lambda s: s.report(X, Y, path="report.html"), f"{PAIR} --report report.html"),
 }
 
@@ -98,9 +156,13 @@ def main() -> None:
     name, path = sys.argv[1], Path(sys.argv[2])
     feature, data = FEATURES[name], pd.read_pickle(path)
     options = {"selected": "hired", "controls": controls_of(data), **feature.options}
-    if feature.external:
+    if feature.rows == "reference":
         options |= {"selected": None, "population": data[options["controls"]]}
-        data = data[data["hired"]]
+    if feature.rows == "norms":
+        options |= {"selected": None, "controls": [X], "population": {X: (0, 1)}}
+    data = {"pool": lambda d: d, "gaps": with_gaps}.get(feature.rows, hires)(data)
+    if name == "own outcome model":
+        options["outcome_model"] = sb.outcome.Bambi(f"{Y} ~ {X} + z1 + (1|site)")
     options = classifier(options) if name == "classifier" else options
     study_type = sb.Study
     start = time.perf_counter()
