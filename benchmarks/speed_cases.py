@@ -122,7 +122,7 @@ FEATURES = {
     "small areas": Feature(lambda s: s.mean(Y, by="area"), f"--y {Y} --by area"),
     "effect": Feature(
         lambda s: s.effect("trained", Y, adjust=[X]),
-        f"--treatment trained --y {Y} --adjust {X}",
+        f"--x trained --y {Y} --adjust {X}",
         command="effect",
     ),
     "impact": Feature(

@@ -83,7 +83,9 @@ def _quantile(
         at = [min(p[0], len(c[0]) - 2) for p, c in zip(positions(wanted), curves, strict=True)]
         thresholds, shares = np.transpose([c[:, p] for c, p in zip(curves, at, strict=True)])
         moments = population.moments([_below(population, variable, thresholds)])
-        wanted = prob - (moments.mean - shares[:, None])
+        wanted, before = prob - (moments.mean - shares[:, None]), wanted
+        if np.abs(wanted - before).max() < 0.1 * np.sqrt(prob * (1 - prob)):
+            break
 
     def value(change: np.ndarray, mass: np.ndarray) -> Quantities:
         found = zip(curves, positions(wanted - change), strict=True)

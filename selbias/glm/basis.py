@@ -15,6 +15,7 @@ _KNOT_QUANTILES = [0.02, 0.18, 0.39, 0.61, 0.82, 0.98]
 MOST_DENSE_LEVELS = 24
 _MOST_SMOOTHS = 40
 _MOST_SLOPED = 8
+_KEPT_DESIGNS = 3
 _MOST_PAIR_FEATURES = {"focus pair": 60, "pair": 100}
 # Wider interactions of a category are held sparse, up to this many terms and coefficients.
 _WIDEST_DENSE_PAIR = 12
@@ -102,6 +103,7 @@ class Basis:
     def __init__(self, selected: np.ndarray) -> None:
         self._selected = selected
         self._variables: dict[int, _Variable] = {}
+        self._designs: dict[tuple, tuple[Design, tuple[Column, ...]]] = {}
         self._strengths: dict[int, tuple[Column, float]] = {}
 
     def design(
@@ -120,6 +122,22 @@ class Basis:
         smooth, and another for each focus variable's slope. A `straight` design is linear in the
         users' own units, and nothing else.
         """
+        # Models of several variables then share one design, and its blocks.
+        key = flexible, straight, *(tuple(map(id, part)) for part in (columns, focus, index))
+        if key not in self._designs:
+            built = self._design(columns, focus, flexible, index, straight)
+            self._designs = dict([*self._designs.items()][-_KEPT_DESIGNS:])
+            self._designs[key] = built, (*columns, *focus, *index)
+        return self._designs[key][0]
+
+    def _design(
+        self,
+        columns: Sequence[Column],
+        focus: Sequence[Column],
+        flexible: bool,
+        index: Sequence[Column],
+        straight: bool,
+    ) -> Design:
         if straight:
             return self._straight(list({c.name: c for c in (*columns, *focus)}.values()))
         focused = {column.name for column in focus}
@@ -166,22 +184,30 @@ class Basis:
             *((held, term.size, term.name) for held, term in by_level),
         ]
 
+        dense_width = sum(width for _, width, _ in layout) - sum(t.size for _, t in by_level)
+
         def expand(rows: Rows) -> np.ndarray:
             linear = [variable.linear(rows) for variable in variables]
             size = len(self._selected[rows])
             lines = [variable.linear(rows) for variable in indices]
             curves = [np.r_[z, v.smooth(z)] for v, z in zip(indices, lines, strict=True)]
-            return np.concatenate(
-                [
-                    np.ones((1, size)),
-                    *linear,
-                    *(variable.tail(rows, linear[j]) for j, variable in tails),
-                    *(variable.smooth(linear[j]) for j, variable in smooths),
-                    *((linear[j][:, None] * linear[k]).reshape(-1, size) for _, j, k in products),
-                    *curves,
-                    *(curve * linear[j] for curve in curves for j in sloped),
-                ]
-            )
+            plain = [
+                np.ones((1, size)),
+                *linear,
+                *(variable.tail(rows, linear[j]) for j, variable in tails),
+                *(variable.smooth(linear[j]) for j, variable in smooths),
+            ]
+            features, at = np.empty((dense_width, size)), sum(map(len, plain))
+            np.concatenate(plain, out=features[:at])
+            # Products are written in place, since copying them would cost as much again.
+            for one, other in (
+                *((linear[j], linear[k]) for _, j, k in products),
+                *((curve, plain[0]) for curve in curves),
+                *((curve, linear[j]) for curve in curves for j in sloped),
+            ):
+                out = features[at : (at := at + len(one) * len(other))]
+                np.multiply(one[:, None], other, out=out.reshape(len(one), len(other), size))
+            return features
 
         indicators = level_matrix([term for _, term in by_level])
         return _laid_out(len(self._selected), expand, indicators, layout, omitted)
@@ -238,7 +264,7 @@ class Basis:
         values = self._variable(number).linear(slice(None))[0]
         return replace(ByLevel.of(category), name=f"{category.name}:{number.name}", values=values)
 
-    # Both caches hold on to the array whose id is their key, so no other array can take it.
+    # Each cache holds on to the objects whose ids are its keys, so no others can take them.
     def _variable(self, column: Column) -> _Variable:
         if (key := id(column.values)) not in self._variables:
             kind = _Numeric if column.levels is None else _Categorical

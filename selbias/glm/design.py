@@ -2,7 +2,8 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,8 @@ from scipy import sparse
 from selbias.progress import progress
 
 _BLOCK_ROWS = 4096
-_CACHED_CELLS = 40_000_000
+# A design keeps its blocks if they are few, and holds more for as long as a fit iterates.
+_CACHED_CELLS, _HELD_CELLS = 18_000_000, 50_000_000
 
 type Rows = slice | np.ndarray
 
@@ -92,6 +94,7 @@ class Design:
     kinds: tuple[str, ...]
     omitted: int = 0
     names: tuple[str, ...] = ()
+    _taken: list = field(default_factory=list, init=False, repr=False, compare=False)
 
     @property
     def width(self) -> int:
@@ -122,12 +125,16 @@ class Design:
 
     def take(self, rows: np.ndarray) -> "Design":
         """Return the design of the rows at these positions."""
-        return replace(
-            self,
-            n_rows=len(rows),
-            expand=lambda within: self.expand(rows[within]),
-            indicators=None if self.indicators is None else self.indicators[rows],
-        )
+        if not (self._taken and np.array_equal(self._taken[0], rows)):
+            expand = self.expand
+            taken = replace(
+                self,
+                n_rows=len(rows),
+                expand=lambda within: expand(rows[within]),
+                indicators=None if self.indicators is None else self.indicators[rows],
+            )
+            self._taken[:] = rows, taken
+        return self._taken[1]
 
     def blocks(self) -> Iterator[Block]:
         return self._build() if self._cache is None else iter(self._cache)
@@ -145,6 +152,18 @@ class Design:
         for block in self.blocks():
             total += block.transposed_times(values[block.rows])
         return total
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep the blocks meanwhile, if that is affordable."""
+        larger = self._cache is None and self.n_rows * self.dense_width <= _HELD_CELLS
+        if larger:
+            vars(self)["_cache"] = list(self._build())
+        try:
+            yield
+        finally:
+            if larger:
+                vars(self)["_cache"] = None
 
     @cached_property
     def _cache(self) -> list[Block] | None:

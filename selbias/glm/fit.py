@@ -25,6 +25,7 @@ _TERM_PULL = 1.0
 _KIND_PULL = 1.0
 _WARM_START_ROWS = 20_000
 _MOST_STEPS = 60
+_SLIGHT = 0.03
 _POOLS = ThreadpoolController()
 
 
@@ -144,22 +145,24 @@ def fit_glm(
                 few = design.take(rows), response[rows], family, weights[rows]
                 here, step, *_ = _newton(*few, dispersion, prior, start, tolerance=1.0)
                 start = here.coefficients + step
-    here, step, precision, variance, scale = _newton(
-        design, response, family, weights, dispersion, prior, start, tolerance=1e-3
-    )
-    if candidates is None or not len(candidates.features):
-        covariance, averaged = precision.covariance(), None
-    else:
-        variance[candidates.features] = np.inf
-        mean, covariance, averaged = _average(here, scale, variance, candidates, prior.levels)
-        step = mean - here.coefficients
+    with design.held():
+        here, step, precision, variance, scale = _newton(
+            design, response, family, weights, dispersion, prior, start, tolerance=1e-3
+        )
+        if candidates is None or not len(candidates.features):
+            covariance, averaged = precision.covariance(), None
+        else:
+            variance[candidates.features] = np.inf
+            mean, covariance, averaged = _average(here, scale, variance, candidates, prior.levels)
+            step = mean - here.coefficients
+        predictor = here.predictor + design.times(step)
     return Fit(
         design,
         family,
         here.coefficients + step,
         covariance,
         variance,
-        here.predictor + design.times(step),
+        predictor,
         weights / scale,
         averaged,
     )
@@ -213,8 +216,14 @@ class _Expansion:
 
 
 def _expand(
-    design: Design, y: np.ndarray, family: Family, weights: np.ndarray, coefficients: np.ndarray
+    design: Design,
+    y: np.ndarray,
+    family: Family,
+    weights: np.ndarray,
+    coefficients: np.ndarray,
+    near: _Expansion | None = None,
 ) -> _Expansion:
+    """Expand the loss, with the information of an expansion `near` it if there is one."""
     loss, pearson, predictor = 0.0, 0.0, np.empty(design.n_rows)
     score, information = np.zeros(design.width), np.zeros((design.width, design.width))
     for block in design.blocks():
@@ -226,7 +235,9 @@ def _expand(
         loss += weights[rows] @ family.loss(y[rows], predictor[rows])
         pearson += precision @ residual**2
         score += block.transposed_times(precision * slope * residual)
-        block.add_gram(precision * slope**2, information)
+        if near is None:
+            block.add_gram(precision * slope**2, information)
+    information = information if near is None else near.information
     return _Expansion(coefficients, loss, score, information, pearson, predictor)
 
 
@@ -248,8 +259,13 @@ def _newton(
         if family is GAUSSIAN or step @ here.information @ step / scale < tolerance:
             break
         penalty = scale / (2 * variance)
+        # Among very many rows, so slight a step leaves the costly information all but unchanged.
+        slight = design.n_rows > 3 * _WARM_START_ROWS and design.indicators is None
+        slight = slight and step @ here.information @ step < _SLIGHT**2 * here.information[0, 0]
         for _ in range(20):
-            there = _expand(design, y, family, weights, here.coefficients + step)
+            there = _expand(
+                design, y, family, weights, here.coefficients + step, here if slight else None
+            )
             rise = penalty @ (there.coefficients**2 - here.coefficients**2)
             if there.loss + rise <= here.loss + 1e-9 * abs(here.loss):
                 break

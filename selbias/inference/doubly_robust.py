@@ -17,6 +17,9 @@ from selbias.data.variables import Variable
 from selbias.inference.moments import Moments, Products, Scope, group_totals
 from selbias.outcome.base import Loadings, Prediction, Response
 
+# So small a share of the correction is not worth a pass over the selection model's rows.
+_NEGLIGIBLE = 0.01
+
 
 @dataclass(frozen=True)
 class _Level:
@@ -196,7 +199,8 @@ class ModelledMoments(Moments):
         total = self.shares[k + 1][:, None] * errors
         if misfit:
             weighted = misfit * full[:, None] * (errors - chain.normalised * full @ errors)
-            chain.add_fit_influence(weighted, k + 1, influence)
+            if misfit > _NEGLIGIBLE:
+                chain.add_fit_influence(weighted, k + 1, influence)
             total = (1 - misfit) * own[:, None] * errors + weighted
         if len(here.unknown) > 1:
             total += self._through_correlation(k, products, residuals[:, here.unknown])

@@ -16,6 +16,8 @@ from selbias.outcome.mended import Mended
 from selbias.outcome.registry import model_for, shape_of
 from selbias.outcome.transformed import Derived
 
+_KEPT_ROWS = 1_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class OutcomeModels:
@@ -71,9 +73,18 @@ class OutcomeModels:
                 model = self._own_model(variable, task) or model
                 prediction = model.predict(task)
             self._cache[key] = model, self._carried_back(variable, [prediction])
+            if variable.kind is None and variable.name not in self.own:
+                self._forget_all_but_the_latest(key)
         model, levels = self._cache[key]
         self._used[getattr(model, "source", None) or variable.name] = model, levels[-1]
         return levels
+
+    def _forget_all_but_the_latest(self, key: Hashable) -> None:
+        """Bound the memory of computed variables' fits, of which one question may make dozens."""
+        computed = self._cache.setdefault("computed", [])
+        computed.append(key)
+        while len(computed) > 2 + _KEPT_ROWS // len(self.chain.rows[0]):
+            del self._cache[computed.pop(0)]
 
     def _carried_back(self, variable: Variable, levels: list[Prediction]) -> list[Prediction]:
         """Return the predictions of the last few levels, preceded by those of the earlier ones."""

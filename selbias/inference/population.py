@@ -30,10 +30,12 @@ class Population(Scope):
     def moments(self, variables: Sequence[Variable]) -> Moments:
         if self.models is None:
             return WeightedMoments(self, variables)
-        misfit = np.full(self.chain.last, float(self.corrected))
-        if self.corrected and self.chain.stabilize is None:
-            misfit = np.max([self.models.misfit(variable) for variable in variables], axis=0)
-        predictions = [self.models.predictions(variable) for variable in variables]
+        weighed, predictions = self.corrected and self.chain.stabilize is None, []
+        misfit = np.full(self.chain.last, float(self.corrected and not weighed))
+        for variable in variables:
+            predictions.append(self.models.predictions(variable))
+            if weighed:
+                misfit = np.maximum(misfit, self.models.misfit(variable))
         return ModelledMoments(self, variables, predictions, misfit.tolist())
 
     def asking(self, terms: Sequence[Variable]) -> "Population":
