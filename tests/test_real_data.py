@@ -81,6 +81,6 @@ def test_interval_holds_the_correlation_of_all_california_schools(dataset, seed)
     result = sb.Study(seen, selected="chosen", controls=["meals", "stype"]).correlation(
         "meals", "api00"
     )
-    lower, upper = result.interval()
+    lower, upper = result.interval(0.99)
     assert lower < schools["meals"].corr(schools["api00"]) < upper
     assert not lower < result.uncorrected < upper

@@ -201,7 +201,7 @@ class Analysis:
         trace = next((fit.trace for fit in fits if fit.trace is not None), None)
         return replace(main, parts={**main.parts, **results}, trace=trace)
 
-    def _shared_raters(self, influence: np.ndarray) -> tuple[list[Loadings], float]:
+    def _shared_raters(self, influence: np.ndarray, _: np.ndarray) -> tuple[list[Loadings], float]:
         return self.rated.loadings(influence), 0.0
 
     def _modelled_by(self, model: OutcomeModel) -> list[str]:

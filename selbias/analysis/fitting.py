@@ -103,7 +103,7 @@ def fit_stages(table: Table, controls: StageControls, options: Options) -> Fitte
         fitted, notes = _fit_stages(table, controls, options), []
         shares, values = fitted.chain("snips").shares[-1], [m.column.values for m in margins]
     pairs = [frozenset(map(str, pair)) for pair in table.correlations]
-    doubt = unmatched(margins, pairs, values, shares, fitted.table.selected, fitted.noise.ranks)
+    doubt = unmatched(margins, pairs, values, shares, fitted.noise)
     notes += [UNMATCHED_NOTE] * (doubt is not None)
     return replace(fitted, notes=(*fitted.notes, *notes), doubts=(doubt,) if doubt else ())
 

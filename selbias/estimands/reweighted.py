@@ -40,7 +40,7 @@ def function_of_weights(
     assert population.noise is not None
     draws, rng = np.array(values), population.noise.stream("doubts")
     for doubt in population.doubts:
-        sources, shift = doubt(influence)
+        sources, shift = doubt(influence, np.zeros(len(point), dtype=bool))
         for _, loadings in sources:
             draws += rng.standard_normal((len(draws), len(loadings))) @ loadings
         draws += shift

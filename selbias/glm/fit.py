@@ -197,6 +197,7 @@ class _Prior:
         self.of_kind = (np.bincount(self.kinds, voice * size / local) + _KIND_PULL * self.guess) / (
             np.bincount(self.kinds, voice * freedom) + _KIND_PULL
         )
+        self.of_kind = np.minimum(self.of_kind, _FLAT_VARIANCE)
         learned = (size + _TERM_PULL * self.of_kind[self.kinds]) / (freedom + _TERM_PULL)
         learned = np.maximum(learned, self.floor)
         previous, self.of_term = self.of_term, np.where(self.shrunk, learned, _FLAT_VARIANCE)

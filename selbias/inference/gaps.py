@@ -91,7 +91,9 @@ class FilledGaps:
         """The columns in their own units, with every gap filled."""
         return self._filled[:, 1:] * self._scale + self._centre
 
-    def __call__(self, influence: np.ndarray) -> tuple[list[Loadings], np.ndarray | float]:
+    def __call__(
+        self, influence: np.ndarray, means: np.ndarray
+    ) -> tuple[list[Loadings], np.ndarray | float]:
         """Repair `influence` in place, and return the doubt between the readings."""
         slopes = {g: self._slopes(g, influence) for g in self._terms}
         for g, by in slopes.items():

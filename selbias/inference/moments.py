@@ -21,7 +21,7 @@ MOST_INFLUENCE_CELLS = 400_000_000
 _FEWEST_DEGREES = 4
 
 type Quantities = dict[str, np.ndarray]
-type Doubt = Callable[[np.ndarray], tuple[list[Loadings], np.ndarray | float]]
+type Doubt = Callable[[np.ndarray, np.ndarray], tuple[list[Loadings], np.ndarray | float]]
 type Value = Callable[[np.ndarray, np.ndarray], Quantities]
 
 
@@ -52,6 +52,10 @@ class Products:
     share: np.ndarray
     expected: np.ndarray
 
+    @property
+    def are_means(self) -> np.ndarray:
+        return ~(self.left[:, 1:].any(axis=1) & self.right[:, 1:].any(axis=1))
+
     def within(self, codes: np.ndarray) -> np.ndarray:
         """Return the (row, product) factors that turn a sum over all rows into a group's mean."""
         return (codes[:, None] == self.group) / self.share
@@ -78,9 +82,9 @@ class Scope:
     draws : int
         0 for point estimates alone, which need no `noise`.
     doubts : tuple of callable
-        Each takes the rows' influences, which it may repair in place, and gives loadings on what
-        the rows do not show: filled gaps, shared raters, or moments that margins leave unknown.
-        It also gives how far the draws' centre lies from the estimate.
+        Each takes the rows' influences, which it may repair in place, and which of their columns
+        are plain means. It gives loadings on what the rows do not show, such as filled gaps, shared
+        raters or unknown margins, and how far the draws' centre lies from the estimate.
     """
 
     chain: Chain
@@ -160,7 +164,7 @@ class Moments(ABC):
         influence, others = self._influence(products)
         offset = np.zeros(n_groups * q + 1)
         for doubt in self.scope.doubts:
-            loadings, shift = doubt(influence)
+            loadings, shift = doubt(influence, products.are_means)
             others, offset[:-1] = others + loadings, offset[:-1] + shift
         pulls = influence[self.chain.rows[-1]]
         group = np.r_[products.group, 0]

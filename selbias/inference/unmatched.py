@@ -1,8 +1,9 @@
 """Doubt about the variances and covariances of the controls that margins leave unknown.
 
-To first order an estimate moves by b δ, where δ is the error in such a moment and b is the slope of
-the rows' influences on the square or product, given all that the margins fix. Each δ has a normal
-prior. It is never narrow, and it grows to reach what selection on a single weighted sum of the
+To first order an estimate moves by b'δ, where δ is the error in those moments and b is the slope of
+the rows' influences on the squares and products, given all that the margins fix. The prior on δ is
+normal, with the covariance of those terms times ε², which is that of a small random tilt of the
+population. To it is added one direction: towards what selection on a single weighted sum of the
 controls would imply (Bryant and Gokhale, "Correcting correlations for restrictions in range due to
 selection on an unmeasured variable").
 """
@@ -14,11 +15,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from selbias.data.margins import Margin
+from selbias.glm.normal import symmetric_root
 from selbias.inference.gaps import SPAN
+from selbias.inference.noise import Noise
 from selbias.outcome.base import Loadings
 
-# The least prior SD of an error in a correlation, and of a relative error in a variance.
-_CORRELATION, _VARIANCE = 0.2, 0.35
+# ε is about the prior SD of an error in a correlation. The unknown moments are taken to be off by
+# half as much as the known means were, with this guess counted as one more of those.
+_GUESS = 0.3
 _MOST_FEATURES, _MOST_LEVELS, _MOST_ROWS = 24, 6, 50_000
 UNMATCHED_NOTE = (
     "The margins leave out some of the controls' variances or covariances, and the interval allows "
@@ -30,23 +34,27 @@ UNMATCHED_NOTE = (
 class Unmatched:
     """Takes the rows' influences to loadings on the unknown moments.
 
-    `operator` is shaped (moment, row), for the rows at `positions`; `noisy` says whether their
-    influences hold residuals, whose noise would pass for slopes.
+    `operator` is shaped (moment, row), for the rows at `positions`, and its last row is the one
+    direction. `noisy` says whether their influences hold residuals, which would pass for slopes.
     """
 
     keys: np.ndarray
     positions: np.ndarray
     operator: np.ndarray
     noisy: bool
+    tilt: float
+    tilt_of_means: float
 
-    def __call__(self, influence: np.ndarray) -> tuple[list[Loadings], float]:
+    def __call__(self, influence: np.ndarray, means: np.ndarray) -> tuple[list[Loadings], float]:
         own = influence[self.positions]
         loadings = self.operator @ own
+        scales = np.ones_like(loadings)
+        scales[:-1] = np.where(means, self.tilt_of_means, self.tilt)
+        loadings *= scales
         if self.noisy:
-            chance = np.sum(self.operator**2, axis=0) @ own**2
-            loadings *= np.sqrt(
-                1 - np.minimum(chance / np.sum(loadings**2, axis=0).clip(1e-300), 1)
-            )
+            chance = np.sum(scales**2 * (self.operator**2 @ own**2), axis=0)
+            size = np.sum(loadings**2, axis=0).clip(1e-300)
+            loadings *= np.sqrt(1 - np.minimum(chance / size, 1))
         return [(self.keys, loadings)], 0.0
 
 
@@ -61,14 +69,15 @@ def unmatched(
     pairs: Collection[frozenset[str]],
     values: Sequence[np.ndarray],
     shares: np.ndarray,
-    selected: np.ndarray,
-    ranks: np.ndarray,
+    noise: Noise,
 ) -> Unmatched | None:
     """Describe what `margins` and the correlations of `pairs` leave unknown, if anything.
 
     `values` has each margin's column on all rows, and `shares` is the part of the population that
     each row stands for.
     """
+    selected, ranks = noise.table.selected, noise.ranks
+    design_weights = noise.table.design_weights[selected]
     names, owners, spread, columns = [], [], [], []
     for margin, column in zip(margins, values, strict=True):
         if margin.shares is None:
@@ -89,7 +98,8 @@ def unmatched(
     standard = np.column_stack(columns).astype(float)
     standard -= shares @ standard
     standard /= np.sqrt(shares @ standard**2)
-    shift, sample = standard[selected].mean(axis=0), np.atleast_2d(np.cov(standard[selected].T))
+    shift = np.average(standard[selected], axis=0, weights=design_weights)
+    sample = np.atleast_2d(np.cov(standard[selected].T, aweights=design_weights, ddof=0))
     gap = implied_covariance(sample, np.ones(len(shift)), shift) - (standard.T * shares) @ standard
     np.fill_diagonal(gap, sample.diagonal() + shift**2 - 1)
 
@@ -114,7 +124,18 @@ def unmatched(
     gram = (design.T * weights) @ design
     # One row's worth of shrinkage keeps the slopes finite where the terms outnumber the rows.
     gram[np.diag_indices_from(gram)] += (weights @ weights) / weights.sum()
-    slopes = np.linalg.solve(gram, design.T)[: len(unknown)]
-    sizes = [np.hypot(_VARIANCE if j == k else _CORRELATION, SPAN * gap[j, k]) for j, k in unknown]
-    keys = np.array([zlib.crc32(f"{names[j]} by {names[k]}".encode()) for j, k in unknown])
-    return Unmatched(keys, positions, slopes * np.c_[sizes], bool(selected[positions].any()))
+    inverse = np.linalg.inv(gram)[: len(unknown)]
+    # The terms' covariance, given those that are matched, is the inverse of this block.
+    tilts = np.linalg.inv(symmetric_root(inverse[:, : len(unknown)]))
+    towards = SPAN * gap[first, second][None, : len(unknown)]
+    # A sample with design weights was drawn to be fair, and needs no guess that it is not.
+    revealed, guesses = np.minimum(shift**2, 1) / 4, int(np.ptp(design_weights) == 0)
+    labels = [*(f"{names[j]} by {names[k]}" for j, k in unknown), "one weighted sum"]
+    return Unmatched(
+        keys=np.array([zlib.crc32(label.encode()) for label in labels]),
+        positions=positions,
+        operator=np.r_[tilts, towards] @ inverse @ design.T,
+        noisy=bool(selected[positions].any()),
+        tilt=np.sqrt((guesses * _GUESS**2 + revealed.sum()) / (guesses + len(shift))),
+        tilt_of_means=np.sqrt(revealed.mean()),
+    )

@@ -40,6 +40,7 @@ _MOST_PRECISION = 2
 _TRUST = 0.95
 # Below this mean leverage, the coefficients' doubt adds too little to a row's variance to compute.
 _NEGLIGIBLE_LEVERAGE = 0.002
+_CROWDED = 0.2
 
 
 def predict_additive(
@@ -91,9 +92,14 @@ def predict_additive(
         squares = (y - pilot.mean) ** 2 / (1 - pilot.leverage) + carried + 1e-12
         spread, relative = fit_dispersion(task, squares / family.variance(pilot.mean), straight)
         start, own = pilot.coefficients, relative[task.passed]
+        # With a coefficient for every few rows, repeated records can be fitted all but exactly.
+        # That would lend the curves a precision that they lack, and pass for heavy tails.
+        if crowded := pilot.leverage.mean() > _CROWDED:
+            floor = 0.1 * y.var() / family.variance(np.array(y.mean()))
+            priors["least_dispersion"] = max(priors["least_dispersion"], floor)
         if task.variance is None:
             weights = weights * (np.median(own) / own).clip(1 / _MOST_PRECISION, _MOST_PRECISION)
-            if family is GAUSSIAN:
+            if family is GAUSSIAN and not crowded:
                 response = pilot.mean + tempered(y - pilot.mean, np.sqrt(own), task.weights)
     fit = fit_glm(
         design,
