@@ -50,7 +50,7 @@ def compare(method: PyMCLogistic, problem: Problem) -> str:
         trace, seconds = timed(partial(nuts.sample, model, **settings))
         return SamplerHealth.of(trace, ["coefficients"]).ess, seconds
 
-    fit, fitting = timed(partial(method.fit_selection, problem))
+    fit, fitting = timed(partial(method._fit_selection, problem))
     ours, our_compiling = timed(partial(whitened_model, fit, problem.selected))
     plain, plain_compiling = timed(partial(plain_model, fit, problem.selected))
     our_ess, our_seconds = run(ours, method.tune)

@@ -22,6 +22,8 @@ from selbias.inference.chain import Chain, Stage
 from selbias.inference.moments import Draws, Groups
 from selbias.inference.population import Population
 from selbias.outcome.base import Loadings, OutcomeModel, Prediction
+from selbias.outcome.mended import Mended
+from selbias.outcome.pymc_model import SampledOutcome
 from selbias.outcome.registry import resolve_outcome_model
 from selbias.results.concerns import NOTABLE_EXTRAPOLATION
 from selbias.results.diagnostics import diagnose
@@ -137,8 +139,8 @@ class Analysis:
         )
         models = self.fitted.models(self._known_levels, straight=self.estimator == "linear")
         own = resolve_outcome_model(options.outcome_model)
-        if self.estimator == "doubly_robust" and hasattr(own, "mended"):
-            own = own.mended()
+        if self.estimator == "doubly_robust" and isinstance(own, SampledOutcome):
+            own = Mended(own)
         models = replace(
             models, own=dict.fromkeys(self._modelled_by(own), own) if own else {}, _used={}
         )

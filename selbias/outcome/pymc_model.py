@@ -10,7 +10,6 @@ import pandas as pd
 from selbias.errors import DataError, listing
 from selbias.outcome.base import Prediction, Task
 from selbias.outcome.compiled import Compiled
-from selbias.outcome.mended import Mended
 from selbias.outcome.recording import censor, censoring_of, to_outcome
 from selbias.outcome.replicates import Replicates
 from selbias.outcome.stand_ins import columns_with_gaps, with_stand_ins
@@ -33,10 +32,6 @@ class SampledOutcome(Sampled):
     def _model(self, frame: pd.DataFrame) -> Any:
         """Return the PyMC model of a table's rows."""
         raise NotImplementedError
-
-    def mended(self) -> Mended:
-        """Return this model as the doubly robust estimator uses it."""
-        return Mended(self)
 
     def predict(self, task: Task, parent: Task | None = None) -> Prediction:
         """Sample the model on the rows that passed, and predict for all that reached the stage.

@@ -81,9 +81,9 @@ def _assignments(
                 "A dict of priors needs a result with several terms, and an entry for at least one "
                 "of them. Pass a single prior by itself."
             )
-        pairs = [(_single(_predictive(p)), _places(key, index)) for key, p in prior.items()]
+        pairs = [(_single(_predictive(p, name)), _places(key, index)) for key, p in prior.items()]
         return [(source, places[:, None]) for source, places in pairs]
-    prior = _predictive(prior)
+    prior = _predictive(prior, name)
     if isinstance(prior, Result) and prior.draws.ndim == 3:
         if not several:
             _single(prior)
@@ -100,9 +100,11 @@ def _assignments(
     )
 
 
-def _predictive(prior: Any) -> Any:
-    """A meta-analysis speaks for one more study through its prediction, and not its mean."""
-    return prior.parts.get("new_study", prior) if isinstance(prior, Result) else prior
+def _predictive(prior: Any, name: str) -> Any:
+    """A meta-analysis speaks through its prediction, and to a correlation of observed scores."""
+    parts = prior.parts if isinstance(prior, Result) else {}
+    observed = parts.get("new_study_observed") if name == "correlation" else None
+    return observed or parts.get("new_study", prior)
 
 
 def _single(prior: Any) -> Any:

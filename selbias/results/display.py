@@ -11,6 +11,8 @@ from selbias.results import wording
 
 WIDTH = 88
 _MOST_ROWS = 40
+# Their numbers are those of an effect's part `means`, or the input of a meta-analysis.
+_NOT_SHOWN = ("treated", "untreated", "studies_alone")
 _LEFT = 'style="text-align:left;vertical-align:top"'
 
 
@@ -63,11 +65,9 @@ def facts_text(facts: Iterable[tuple[str, str]]) -> str:
 
 def _tables(result: Any, prob: float) -> Iterator[tuple[str, pd.DataFrame]]:
     yield result.title, wording.estimates(result, prob)
-    # An effect's arms carry diagnostics, but their numbers are those of the part `means`.
-    for part in (
-        part for name, part in result.parts.items() if name not in ("treated", "untreated")
-    ):
-        yield from _tables(part, prob)
+    for name, part in result.parts.items():
+        if name not in _NOT_SHOWN:
+            yield from _tables(part, prob)
 
 
 def _facts(result: Any) -> list[tuple[str, str]]:

@@ -36,7 +36,7 @@ def with_prior(result: Result, prior: Any, *, bounds: tuple[float, float] | None
     prior : PyMC distribution, Result, dict or None
         A single prior applies to each group of ``by=`` independently. A dict gives priors by term,
         by group or by ``(group, term)``. An earlier result with several terms is matched by their
-        labels, and keeps their correlation. A meta-analysis stands for its ``new_study``.
+        labels, and keeps their correlation. A meta-analysis stands for its prediction.
     bounds : tuple of float, optional
         The quantity's range, such as ``(0, 1)`` for a share. That of a correlation is known.
 

@@ -51,7 +51,7 @@ class Logistic:
     name: ClassVar[str] = "logistic"
 
     def weigh(self, problem: Problem) -> Weights:
-        fit = self.fit_selection(problem)
+        fit = self._fit_selection(problem)
         ratio, slope = ratio_from_logit(problem, fit.predictor[problem.selected])
         influence = laplace_influence(fit, problem.selected, slope)
         notes: tuple[str, ...] = ()
@@ -69,7 +69,7 @@ class Logistic:
             notes=notes,
         )
 
-    def fit_selection(self, problem: Problem) -> Fit:
+    def _fit_selection(self, problem: Problem) -> Fit:
         """Return the posterior of the selection model."""
         problem.require_rows("A logistic model")
         return fit_glm(

@@ -68,7 +68,7 @@ class PyMCLogistic(Sampled, Logistic):
     name: ClassVar[str] = "nuts"
 
     def weigh(self, problem: Problem) -> Weights:
-        fit = self.fit_selection(problem)
+        fit = self._fit_selection(problem)
         factors = [] if fit.design.indicators is None else ["spread"]
         model = whitened_model(fit, problem.selected)
         trace, health = self._run(model, problem.seed, ["coefficients", *factors])

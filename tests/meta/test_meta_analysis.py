@@ -13,6 +13,7 @@ import selbias as sb
 from benchmarks.meta_analysis import literature
 from selbias.meta.artefacts import Attenuation
 from selbias.meta.model import TAU
+from selbias.results.priors import with_prior
 from selbias.results.result import Method
 
 QUICK = {"draws": 1000, "tune": 200, "chains": 2}
@@ -121,6 +122,9 @@ def test_artefacts_that_most_studies_lack_are_borrowed():
     assert meta.estimate == pytest.approx(studies["true"].mean(), abs=0.04)
     assert any("give no u_x" in note for note in meta.notes)
     assert meta.new_study_observed.estimate < 0.85 * meta.new_study.estimate
+    local = result_of(0.4, 0.1, 0, "correlation")
+    assert with_prior(local, meta).prior.estimate == pytest.approx(meta.new_study_observed.estimate)
+    assert "unreliability" in with_prior(local, meta.new_study).diagnostics.verdict
 
 
 def test_moderators_explain_the_spread_and_aim_the_prediction(meta):

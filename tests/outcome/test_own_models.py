@@ -153,7 +153,8 @@ def test_a_multilevel_ordinal_formula_predicts_for_a_site_without_hires():
     assert set(np.unique(result.trace["posterior_predictive"]["y"].round())) == {10, 20, 40, 50}
     posterior = result.trace["posterior"]
     unseen = posterior["1|site"].sel(site__factor_dim="s4")
-    assert unseen.std() == pytest.approx(np.sqrt((posterior["1|site_sigma"] ** 2).mean()), 0.15)
+    spread = float((posterior["1|site_sigma"] ** 2).mean()) ** 0.5
+    assert float(unseen.std()) == pytest.approx(spread, rel=0.15)
 
 
 def test_only_the_selected_enter_a_censored_likelihood():

@@ -142,6 +142,20 @@ def test_unusable_priors_are_refused(prior, message):
         with_prior(result_of(exact(stats.norm(0, 0.1)), "correlation"), prior)
 
 
+def test_the_prior_and_the_data_alone_are_shown_plotted_and_saved(tmp_path):
+    pool = sb.examples.hiring_example(n=400).data
+    study = sb.Study(pool, selected="hired", controls=["score", "interview"])
+    r = study.correlation("score", "performance", prior=pm.Normal.dist(-0.3, 0.05))
+    line = study.regression("performance ~ score", prior={"score": pm.Normal.dist(0.4, 0.05)})
+    assert (r.diagnostics.ok, "conflict" in line.diagnostics.verdict) == (False, False)
+    for result in (r, line):
+        result.save(tmp_path / "result.nc")
+        loaded = sb.load_result(tmp_path / "result.nc")
+        assert repr(loaded) == repr(result)
+        assert "The prior\n" in repr(loaded)
+        assert {"the prior", "the data alone"} < set(loaded.plot().get_legend_handles_labels()[1])
+
+
 def test_a_regression_needs_its_terms_named():
     alone = result_of(correlated(np.zeros(3), COVARIANCE), "coefficient", TERMS)
     with pytest.raises(sb.DataError, match="for each term"):

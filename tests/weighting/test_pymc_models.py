@@ -77,7 +77,7 @@ def test_varying_intercepts_remove_the_bias_that_teams_cause():
 def test_the_whitened_hierarchy_has_the_posterior_that_quadrature_gives():
     frame = pool(150, spread=0.7)
     problem = replace(problem_of(frame[["score"]], frame.hired.to_numpy()), frame=frame)
-    fit = Hierarchical("team").fit_selection(problem)
+    fit = Hierarchical("team")._fit_selection(problem)
     # Pinning every coefficient but the intercept leaves two dimensions to integrate over.
     pinned = np.arange(1, fit.design.width - 12)
     variance, covariance = fit.prior_variance.copy(), fit.covariance.copy()
@@ -252,7 +252,7 @@ def test_bad_settings_are_refused_at_once():
 def test_ctrl_c_raises_instead_of_returning_part_of_a_trace():
     frame = pool(400)
     problem = problem_of(frame[["score"]], frame.hired.to_numpy())
-    model = whitened_model(PyMCLogistic().fit_selection(problem), problem.selected)
+    model = whitened_model(PyMCLogistic()._fit_selection(problem), problem.selected)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.4)
