@@ -24,7 +24,7 @@ def run(args: Namespace) -> int:
     prior = _prior(args.prior)
     study = inputs.load_study(args, graph, _in_formula(args.formula))
     if args.report:
-        with writing("the report", args.report):
+        with writing("the report", " and ".join(given(args, "report", "workbook").values())):
             study.report(args.x, args.y, path=args.report, **_report_options(args, study))
     try:
         answer(study, lambda one: _estimate(one, args, prior), args)

@@ -77,7 +77,7 @@ def _categories(setup: Setup) -> list[Any]:
         names += [name for stage in graph.stages for name in graph.dag.predecessors(stage)]
     return [
         name
-        for name in as_names(names)
+        for name in dict.fromkeys(names)
         if name in table.frame.columns
         and name not in table.stages
         and not table.measured_from(name)

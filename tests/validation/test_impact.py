@@ -178,3 +178,10 @@ def test_a_coded_refusal_is_no_reference():
     data.attrs["selbias"] = {"value_labels": {"g": {1: "Men", 2: "Women", 9: "Prefer not to say"}}}
     table = sb.Study(data, selected="s", controls="x").impact_ratios("g")
     assert table["reference"].idxmax() == "Men"
+
+
+def test_many_hurdles_that_share_their_controls():
+    data = counted({"a": (40, 20, 40), "b": (30, 15, 15)})
+    data = data.assign(rated=data["s"], job=np.where(data.index % 2, "p", "q"), z=data.index % 7)
+    one = sb.Study(data, selected=["first", "s", "rated"], controls=["x", "z", "job", "g"])
+    assert one.impact_ratios("g", stage="first").loc["b", "ratio"] == pytest.approx(0.5 / 0.6)

@@ -43,7 +43,11 @@ def _bands(request: Request, x: Any) -> Iterator[Block]:
             (band, all_, own or "too few")
             for band, (all_, own) in zip(seen.index, cells, strict=True)
         ],
-        "Where too few were selected, the figure is the model's alone." * bool(seen.isna().any()),
+        say.sentences(
+            seen.isna().any() and "Where too few were selected, the figure is the model's alone.",
+            request.other_grounds
+            and "The sample's figures may differ, as it was chosen on other grounds too.",
+        ),
     )
 
 

@@ -14,7 +14,7 @@ from selbias.validation.cleary import NOT_TESTED
 from selbias.validation.groups import read_grouping
 from selbias.validation.report import phrasing as say
 from selbias.validation.report.disclosure import Disclosure
-from selbias.validation.report.observed import Observed, band_means
+from selbias.validation.report.observed import OFF_THE_LINE, Observed, band_means
 from selbias.validation.report.request import Request
 
 
@@ -236,7 +236,7 @@ def _plot(request: Request, group: Any) -> Iterator[Block]:
         say.sentences(
             f"Lines describe {request.everyone}, corrected for selection. Each point is the mean "
             f"of {FEWEST_SELECTED} or more people in the validation sample.",
-            request.other_grounds(),
+            request.other_grounds and OFF_THE_LINE,
             left and f"Too few were selected to draw {left}.",
         ),
     )

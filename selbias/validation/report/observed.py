@@ -7,6 +7,7 @@ from scipy.special import ndtri, stdtr
 
 from selbias.data.table import FEWEST_SELECTED
 
+OFF_THE_LINE = "Points may lie off the line, as people were chosen on other grounds too."
 _MOST_BANDS = 6
 
 

@@ -192,10 +192,10 @@ class Request:
             return "the applicants who had a real chance of selection"
         return "all applicants" if self.table.nested else "the applicant population"
 
-    def other_grounds(self) -> str:
-        """Explain why the selected may lie off a corrected line, where they can."""
-        several = len({name for stage in self.controls for name in stage} | {*self.options.x}) > 1
-        return "Points may lie off the line, as people were chosen on other grounds too." * several
+    @property
+    def other_grounds(self) -> bool:
+        """Whether people of one score on a predictor were also chosen on something else."""
+        return len({name for stage in self.controls for name in stage} | {*self.options.x}) > 1
 
     def name(self, column: Any) -> str:
         return str(self.options.labels.get(column, column))

@@ -11,7 +11,7 @@ from selbias.results.document import Block, Bullets, Grid, Text
 from selbias.results.document_chart import Chart, Series
 from selbias.results.result import Result
 from selbias.validation.report import phrasing as say
-from selbias.validation.report.observed import band_means
+from selbias.validation.report.observed import OFF_THE_LINE, band_means
 from selbias.validation.report.request import Request
 
 ASSUMES = {
@@ -169,7 +169,7 @@ def _plot(request: Request) -> Iterator[Block]:
         say.sentences(
             f"The line is the best straight one for {request.everyone}, with its 95% band. Each "
             "point is the mean of a band of scores.",
-            request.other_grounds(),
+            request.other_grounds and OFF_THE_LINE,
         ),
     )
 
