@@ -31,6 +31,7 @@ class Fairness(Estimates):
         Parameters
         ----------
         group : str
+            The column of groups, known for everyone who reached the hurdle.
         x, cutoff : optional
             Count those with `x` at or above `cutoff`, instead of those who were in fact selected.
             People without a score are counted apart, in the column ``unscored``.
@@ -89,7 +90,9 @@ class Fairness(Estimates):
         Parameters
         ----------
         x : str or list of str
+            The predictors.
         y, group : str
+            The criterion, and the column of groups.
         reference : optional
             The group that is subtracted; by default the largest that was disclosed.
 
@@ -127,6 +130,7 @@ class Fairness(Estimates):
         Parameters
         ----------
         x, y, group : str
+            The predictor, the criterion and the column of groups.
         reference : optional
             The group that is subtracted; by default the largest that was disclosed.
         at : float, optional
@@ -178,6 +182,7 @@ class Fairness(Estimates):
         Parameters
         ----------
         x, y, group : str
+            The predictor, the criterion and the column of groups.
         reference : optional
             As for `differential_prediction`.
         at : float, optional

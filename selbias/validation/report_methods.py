@@ -56,12 +56,14 @@ class Reporting(Validity, Fairness, Robustness):
         x : str or list of str
             The predictors. Several are also judged together, as a battery.
         y : str
+            The criterion.
         path : str or Path, optional
             Ends in ``.html``. A file already there is replaced once the new one is complete. By
             default ``validation-report.html``, numbered if that name is taken.
         workbook : str or Path, optional
             Also save the tables in this ``.xlsx`` file. Only one that selbias wrote is replaced.
         title : str, optional
+            The page's heading.
         labels : dict, optional
             What to call each column.
         details : dict, optional
@@ -77,10 +79,11 @@ class Reporting(Validity, Fairness, Robustness):
         group : str or list of str, optional
             The columns of groups, each examined for adverse impact and fairness.
         reference : optional
-            The reference group, or a dict of them by column.
+            The reference group, or a dict of them by column. Adverse impact is also given against
+            the highest rate.
         stage : str or list of str, optional
-            The employer's last decision, which takes in the hurdles before it; or a list of just
-            those that the employer decided. Without it, none of several hurdles gives a finding.
+            The hurdles that were the employer's decisions, which alone give findings of adverse
+            impact. It is needed if there are several hurdles.
         within
             As for `impact_ratios`.
         smallest_group : int
