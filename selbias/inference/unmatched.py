@@ -20,9 +20,9 @@ from selbias.inference.gaps import SPAN
 from selbias.inference.noise import Noise
 from selbias.outcome.base import Loadings
 
-# ε is about the prior SD of an error in a correlation. The unknown moments are taken to be off by
-# half as much as the known means were, with this guess counted as one more of those.
-_GUESS = 0.3
+# ε is about the prior SD of an error in a correlation. Unknown moments are taken to be off by half
+# as much as the known means were, up to this; with few of those, it is near this whatever they say.
+_MOST_TILT = 0.35
 _MOST_FEATURES, _MOST_LEVELS, _MOST_ROWS = 24, 6, 50_000
 UNMATCHED_NOTE = (
     "The margins leave out some of the controls' variances or covariances, and the interval allows "
@@ -128,14 +128,15 @@ def unmatched(
     # The terms' covariance, given those that are matched, is the inverse of this block.
     tilts = np.linalg.inv(symmetric_root(inverse[:, : len(unknown)]))
     towards = SPAN * gap[first, second][None, : len(unknown)]
+    revealed = np.minimum(np.abs(shift) / 2, _MOST_TILT)
     # A sample with design weights was drawn to be fair, and needs no guess that it is not.
-    revealed, guesses = np.minimum(shift**2, 1) / 4, int(np.ptp(design_weights) == 0)
+    guess = _MOST_TILT / np.sqrt(1 + len(shift)) * (np.ptp(design_weights) == 0)
     labels = [*(f"{names[j]} by {names[k]}" for j, k in unknown), "one weighted sum"]
     return Unmatched(
         keys=np.array([zlib.crc32(label.encode()) for label in labels]),
         positions=positions,
         operator=np.r_[tilts, towards] @ inverse @ design.T,
         noisy=bool(selected[positions].any()),
-        tilt=np.sqrt((guesses * _GUESS**2 + revealed.sum()) / (guesses + len(shift))),
-        tilt_of_means=np.sqrt(revealed.mean()),
+        tilt=max(guess, revealed.max()),
+        tilt_of_means=np.sqrt(np.mean(revealed**2)),
     )
