@@ -260,6 +260,16 @@ def test_a_cut_off_gives_both_answers_and_not_the_last_hires_score(tmp_path, opt
     assert not PYTHON.search(page.text)
 
 
+def test_corrections_that_disagree_get_no_green_box(tmp_path):
+    data = pool(1500)
+    curved = data[X] - 0.06 * (data[X] - 110) ** 2 + data["interview"] / 5
+    page = report(
+        study(data.assign(performance=curved.where(data["hired"])), estimator="linear"), tmp_path
+    )
+    assert "intervals do not overlap" in page.sections["Summary"]
+    assert 'class="good"' not in page.html
+
+
 def test_only_corrections_that_the_design_allows_are_shown(tmp_path):
     text = report(study(pool()), tmp_path, sd_x=15, sd_y=10).sections["Other corrections"]
     assert re.findall(r"Case \w+", text) == ["Case V"]

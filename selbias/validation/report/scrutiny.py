@@ -55,6 +55,11 @@ def verdict(request: Request) -> Text:
             f"{some} applicants had no real chance of selection. A model speaks for them, and no "
             "data can check it."
         )
+    if apart := [x for x in request.corrected if _disagree(request, x)]:
+        found["readings"] = (
+            f"For {request.names(apart)}, the linear and flexible intervals do not overlap, so the "
+            "choice of model matters more than either interval shows."
+        )
     if any(concern.serious for concern in concerns):
         which = f"{main_reading(request).lower() or 'corrected'} figures"
         return Text(say.sentences(f"Do not rely on the {which}.", *found.values()), "stop")
@@ -77,6 +82,11 @@ def verdict(request: Request) -> Text:
             "caution" if alone else "remark",
         )
     return Text("The statistical checks of the correction found no problem.", "good")
+
+
+def _disagree(request: Request, x: Any) -> bool:
+    ends = np.array([request.ends(found[x]) for found in request.readings.values()])
+    return bool(ends[:, 1].max() > ends[:, 2].min())
 
 
 def checks(request: Request) -> Iterator[Block]:
