@@ -93,7 +93,7 @@ class Noise:
             if not table.measured_from(name):
                 key = key + _standard(table.column(name))
         if len(np.unique(key.round(9))) < min(len(key), 0.999 * len(key) + 1):
-            for name, series in table.frame.items():
+            for name, series in table.frame.drop(columns=[*table.stages], errors="ignore").items():
                 if series.dtype.kind in "iufb" and (not table.anchors or table.measured_from(name)):
                     key = key + 1e-3 * _standard(
                         Column("", series.to_numpy(float, na_value=np.nan))
