@@ -19,6 +19,7 @@ from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.random.op import RandomVariable
 from scipy.special import log_softmax, ndtr
 
 from selbias.errors import DataError
@@ -159,8 +160,13 @@ def _apply(function: Callable[..., Any], column: Any, at: Any, values: Mapping[A
     """Evaluate a column's logp or icdf, with its parents set to values of any rank."""
     blanks = {variable: variable.type() for variable in values}
     argument = pt.tensor(dtype=at.dtype, shape=(None,) * column.ndim)
+    distribution: Any = clone_replace(column, blanks)
+    if isinstance(op := distribution.owner.op, RandomVariable):
+        # Without its size, what is the same for everyone is computed once and not for each row.
+        rng, _, *parameters = distribution.owner.inputs
+        distribution = op.make_node(rng, None, *parameters).default_output()
     try:
-        expression = function(column, clone_replace(column, blanks), argument)
+        expression = function(column, distribution, argument)
     except NotImplementedError:
         raise DataError(
             f"PyMC has no {function.__name__[1:]} for {column.name!r}, which fit needs. Give it "

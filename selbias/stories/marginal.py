@@ -132,10 +132,10 @@ class Marginal:
     def _data(self, grid: Grid) -> Columns:
         """Pack all that the model needs of the data, as nutpie is slow to compile many arrays."""
         arrays = [*self._steady(grid), *self.anchors.values()]
-        ends = np.cumsum([0, *(array.size for array in arrays)])
+        sizes = [array.size for array in arrays]
         return {
             "packed": np.concatenate([array.ravel() for array in arrays], dtype=float),
-            "layout": np.concatenate([ends, *(a.shape for a in arrays)]).astype("int64"),
+            "layout": np.concatenate([sizes, *(a.shape for a in arrays)]).astype("int64"),
         }
 
     def compiled(self, grid: Grid) -> Any:
@@ -149,7 +149,9 @@ class Marginal:
             model = self.model(grid)
             # A chain that starts with the wrong units can settle on the wrong cluster.
             jittered = {model[name] for name in blueprint.hyperparameters}
-            cache[key] = compile_model(model, jitter_rvs=jittered)
+            # Off zero, where the gradient may vanish: nutpie refuses such a start.
+            starts = {f"{name}_units": np.full(2, 0.01) for name in self.anchors}
+            cache[key] = compile_model(model, jitter_rvs=jittered, initial_points=starts)
         return cache[key].with_data(**self._data(grid))
 
     def model(self, grid: Grid) -> pm.Model:
@@ -208,10 +210,13 @@ class Marginal:
 
 
 def _unpacked(blanks: Sequence[Any], packed: Any, layout: Any) -> dict[Any, Any]:
-    """Read arrays of the blanks' types from a vector, given where each ends and then its shape."""
-    filled, at = {}, len(blanks) + 1
-    for k, blank in enumerate(blanks):
+    """Read arrays of the blanks' types from a vector, given their sizes and then their shapes."""
+    filled, at = {}, len(blanks)
+    for blank, flat in zip(blanks, pt.split(packed, layout[:at], n_splits=at), strict=True):
         shape = [size or layout[at + axis] for axis, size in enumerate(blank.type.shape)]
-        filled[blank] = packed[layout[k] : layout[k + 1]].reshape(shape).astype(blank.dtype)
+        # Every look-up is one more function to compile, so a length that follows is left open.
+        if None in blank.type.shape:
+            shape[blank.type.shape.index(None)] = -1
+        filled[blank] = flat.reshape(shape).astype(blank.dtype)
         at += blank.ndim
     return filled

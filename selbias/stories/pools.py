@@ -140,7 +140,10 @@ class Pools:
         return units.to_data(drawn, values)
 
     def _analysis(self, columns: Columns, pools: int, names: Sequence[Any], by: Any) -> _Stacked:
-        levels, flat = self.roles.blueprint.levels, self.roles.blueprint.flattened(columns)
+        roles, flat = self.roles, self.roles.blueprint.flattened(columns)
+        levels = {
+            n: own for n, own in roles.blueprint.levels.items() if n not in (roles.x, roles.y)
+        }
         frame = pd.DataFrame({n: flat[n] for n in (*names, *as_names(by), _WEIGHT) if n in flat})
         types = {name: "category" if name in levels else "number" for name in frame}
         for name in levels.keys() & set(frame):

@@ -160,6 +160,11 @@ def plot_predictive_check(result: Result, *, ax: "Axes | None" = None) -> "Axes"
     -------
     matplotlib.axes.Axes
 
+    Raises
+    ------
+    DataError
+        If the result is not a story's.
+
     Examples
     --------
     >>> import selbias as sb

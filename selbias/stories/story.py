@@ -144,6 +144,11 @@ class Story(Roles):
         -------
         pymc.Model
 
+        Raises
+        ------
+        DataError
+            If `n` is not a positive whole number.
+
         Examples
         --------
         >>> import selbias as sb
