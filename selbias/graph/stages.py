@@ -25,6 +25,9 @@ class StagedVerdict(Explained):
 
     Attributes
     ----------
+    graph : SelectionGraph
+    x, y : tuple
+        The targets.
     recoverable : bool
         Whether the condition holds at every stage; also the verdict's truth value.
     stages : tuple
@@ -37,6 +40,14 @@ class StagedVerdict(Explained):
         On failure, the first stage that fails, and a path from it that `conditioned` leaves open.
     remedy : frozenset or None
         On failure, controls that would pass that stage if known for all who reached it.
+
+    Examples
+    --------
+    >>> import selbias as sb
+    >>> graph = sb.load_graph("two_hurdles")
+    >>> verdict = graph.check_stages(["S1", "S"], measured=[["X"], ["I"]])
+    >>> verdict.controls
+    {'I', 'X'}
     """
 
     graph: Diagram
@@ -66,7 +77,20 @@ class StagedVerdict(Explained):
         return self.graph.separated(self.stages, self.y, given=self.x)
 
     def sentences(self) -> list[str]:
-        """Return the verdict in plain words, the conclusion first."""
+        """Return the verdict in plain words, the conclusion first.
+
+        Returns
+        -------
+        list of str
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> graph = sb.load_graph("two_hurdles")
+        >>> verdict = graph.check_stages(["S1", "S"], measured=[["X"], ["I"]])
+        >>> verdict.sentences()[1]
+        'Stage 1 (S1): weight on X.'
+        """
         steps = [
             f"Stage {number} ({self.stages[number - 1]}): "
             + (f"weight on {in_words(controls)}." if controls else "no weighting needed.")
@@ -91,7 +115,20 @@ class StagedVerdict(Explained):
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the verdict for JSON."""
+        """Return the verdict for JSON.
+
+        Returns
+        -------
+        dict
+
+        Examples
+        --------
+        >>> import selbias as sb
+        >>> graph = sb.load_graph("two_hurdles")
+        >>> verdict = graph.check_stages(["S1", "S"], measured=[["X"], ["I"]])
+        >>> verdict.to_dict()["stage_controls"]
+        [['X'], ['I']]
+        """
         return {
             "recoverable": self.recoverable,
             "selection": list(map(str, self.stages)),

@@ -19,6 +19,14 @@ class Verdict(Explained):
 
     Sets of nodes are frozensets that iterate by name, so ``verdict.controls == {"a", "b"}``.
 
+    Parameters
+    ----------
+    question : Question
+        What `SelectionGraph.check` was asked.
+    population_assumed : bool
+        Whether nobody said what is measured for everyone, so that all was counted but the outcome
+        and the effects of selection.
+
     Attributes
     ----------
     recoverable : bool
@@ -39,8 +47,6 @@ class Verdict(Explained):
         The targets, and the selection nodes.
     population : frozenset
         What was taken to be measured for everyone.
-    population_assumed : bool
-        Whether nobody said so, and all was counted but the outcome and the effects of selection.
     controls_given : bool
         Whether one Xs was tested, rather than searched for.
 
