@@ -138,8 +138,7 @@ class Estimates:
         small_areas : bool, optional
             Whether the groups borrow strength from each other, by multilevel regression and
             post-stratification. By default they do if at least 8 have selected rows, and there are
-            over 50 or one has fewer than 10. The result is then model-based, and has the part
-            ``overall``.
+            over 50 or one has fewer than 10. The result is then model-based.
 
         Returns
         -------

@@ -12,9 +12,11 @@ from selbias.analysis.groups import MOST_GROUPS, number_groups
 from selbias.analysis.identification import identify
 from selbias.analysis.setup import Setup
 from selbias.data.table import FEWEST_SELECTED, Table
+from selbias.data.variables import Variable
 from selbias.errors import DataError
 from selbias.estimands.areas import AreaMeans, multilevel
 from selbias.inference.moments import MOST_INFLUENCE_CELLS, Groups
+from selbias.outcome.registry import MODELS, resolve_outcome_model
 from selbias.results.concerns import Concern
 from selbias.results.diagnostics import diagnose
 from selbias.results.result import Result
@@ -49,6 +51,8 @@ def _obstacle(setup: Setup, groups: Groups, by: Any) -> str | None:
     table = setup.table
     if groups.level or table.selected.all():
         return f"{by!r} and the controls are not known for the population's rows or cells"
+    if (column := table.column(by)).levels is None and np.nanmax(column.values % 1) > 0:
+        return f"{by!r} is a measurement; cut it into bands, or declare it a category"
     if setup.options.estimator == "weights":
         return "estimator='weights' has no outcome model"
     if len(np.unique(groups.codes[table.selected])) < FEWEST_AREAS:
@@ -64,14 +68,16 @@ def _obstacle(setup: Setup, groups: Groups, by: Any) -> str | None:
 
 
 def area_means(setup: Setup, y: Any, by: Any) -> Result:
-    """Return each area's mean, with the whole population's as the part ``overall``."""
+    """Return each area's mean."""
     analysis = _without_the_areas(setup, y, by)
     table, population = analysis.table, analysis.population
     groups, (outcome,) = number_groups(table, by, [y]), analysis.variables([y])
+    own = _own_model_notes(setup, by)
+    # This is for its account of the rows and their overlap; it ignores the areas.
     overall, models = questions.mean(analysis, y), population.models
     if models is None:
         raise DataError("Small areas need an outcome model, and so controls. Give controls=.")
-    models = multilevel(models, outcome, str(by), groups.codes)
+    models = multilevel(models, outcome, str(by), groups.codes, _trend(analysis, by))
     chain = models.chain
     means = AreaMeans(
         chain, outcome, models.predictions(outcome), groups.codes, _sizes(table, groups)
@@ -97,7 +103,7 @@ def area_means(setup: Setup, y: Any, by: Any) -> Result:
         "of like people, so the intervals hold on average over the groups: one that is unlike the "
         "rest is pulled too far in.",
     )
-    notes = [
+    notes = own or [
         f"Model-based: multilevel regression and post-stratification, with an intercept for each "
         f"group of {by!r}."
     ]
@@ -112,8 +118,7 @@ def area_means(setup: Setup, y: Any, by: Any) -> Result:
         estimator="linear" if models.straight else "model",
         weighting=None,
         stabilize=None,
-        outcome=f"multilevel {models.name_for([outcome.name]) or 'normal'}",
-        controls=tuple(dict.fromkeys([*overall.method.controls, str(by)])),
+        outcome="multilevel " * (not own) + (models.name_for([outcome.name]) or "normal"),
     )
     return replace(
         overall,
@@ -124,7 +129,6 @@ def area_means(setup: Setup, y: Any, by: Any) -> Result:
         method=method,
         diagnostics=replace(checks, extra=(caution,)),
         notes=(*notes, *overall.notes),
-        parts={"overall": overall},
     )
 
 
@@ -140,8 +144,33 @@ def _without_the_areas(setup: Setup, y: Any, by: Any) -> Analysis:
     fitted, notes = setup.fitted(controls), analysis.identification.notes
     if fitted is not analysis.fitted:
         notes += ("Gaps in the controls were kept as categories of their own.",)
-    checked = replace(analysis.identification, verdict=found.verdict, notes=notes)
+    checked = replace(found, notes=notes)
     return replace(analysis, fitted=fitted, identification=checked, held=[by])
+
+
+def _own_model_notes(setup: Setup, by: Any) -> list[str]:
+    """A user's model reads the columns that it names, so nothing adds the areas to it."""
+    model = resolve_outcome_model(setup.options.outcome_model)
+    if model is None or type(model) in map(type, MODELS.values()):
+        return []
+    if str(by) not in str(getattr(model, "formula", by)):
+        raise DataError(
+            f"The outcome model does not let the groups of {by!r} differ. Add a term such as "
+            f"(1|{by}) to it, or leave out outcome_model=."
+        )
+    return [
+        "Model-based: your outcome model was post-stratified as it stands. The intervals allow "
+        f"for differences between the groups of {by!r} only as far as it does."
+    ]
+
+
+def _trend(analysis: Analysis, by: Any) -> list[Variable]:
+    """Return the groups' own number if selection depended on it, as with years of age."""
+    column = analysis.table.column(by)
+    if column.levels is not None or by not in analysis.identification.all_controls:
+        return []
+    values = np.where(column.missing, np.nanmean(column.values), column.values)
+    return [Variable(f"(value of {by})", values, 0)]
 
 
 def _sizes(table: Table, groups: Groups) -> np.ndarray | None:

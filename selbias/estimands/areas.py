@@ -18,7 +18,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit, logit
 
 from selbias.data.frames import Column
@@ -28,6 +27,7 @@ from selbias.glm.basis import MOST_DENSE_LEVELS
 from selbias.inference.chain import Chain
 from selbias.inference.models import OutcomeModels
 from selbias.inference.noise import Noise
+from selbias.inference.units import membership
 from selbias.outcome.base import Loadings, Prediction, Response
 
 # Takes all rows' influences, and gives the errors that rows share, as through their raters.
@@ -41,9 +41,13 @@ _OUTLYING = 10
 
 
 def multilevel(
-    models: OutcomeModels, outcome: Variable, name: str, codes: np.ndarray
+    models: OutcomeModels,
+    outcome: Variable,
+    name: str,
+    codes: np.ndarray,
+    trend: Sequence[Variable],
 ) -> OutcomeModels:
-    """Return the models with an intercept for each area, centred on what describes the area."""
+    """Return the models with an intercept for each area, centred on its traits and any trend."""
     chain = models.chain
     # A category is pooled by a prior of its own only if it is wide, and empty levels cost nothing.
     area = Column(name, codes, tuple(range(max(codes.max(), MOST_DENSE_LEVELS) + 1)))
@@ -53,7 +57,9 @@ def multilevel(
     ]
     traits = _traits(chain, [*models.predictions(outcome)[:1]], codes)
     asked = [Variable(f"({trait} of {name})", values[codes], 0) for trait, values in traits.items()]
-    return replace(models, chain=replace(chain, stages=stages), asked=asked, _cache={}, _used={})
+    return replace(
+        models, chain=replace(chain, stages=stages), asked=[*asked, *trend], _cache={}, _used={}
+    )
 
 
 def _traits(chain: Chain, plain: Sequence[Prediction], codes: np.ndarray) -> dict[str, np.ndarray]:
@@ -168,7 +174,7 @@ class AreaMeans:
         if (cluster := chain.first.cluster) is not None:
             # An area's intercept stands for clusters as wide as it is, but not for finer ones.
             by_row, by_cluster = (
-                np.sum(one**2, axis=0) for one in (influence, _members(cluster[rows]) @ influence)
+                np.sum(one**2, axis=0) for one in (influence, membership(cluster[rows]) @ influence)
             )
             errors *= np.sqrt(1 + (by_cluster - by_row).clip(0) / errors.var(axis=0).clip(1e-300))
         return errors * noise.student(self._freedom(), count)
@@ -234,7 +240,3 @@ class AreaMeans:
         # An area that lies within one unit says nothing of the spread.
         informative = (own * (1 - own)).sum()
         return own * (squares.sum() / informative if informative > 1e-9 else values.var())
-
-
-def _members(codes: np.ndarray) -> sparse.csc_array:
-    return sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))

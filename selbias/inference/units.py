@@ -53,7 +53,7 @@ def sampling_units(
         influence[table.replicated] = 0
     codes = np.arange(len(ranks)) if table.cluster is None else table.cluster
     _, first, codes, sizes = np.unique(codes, True, True, True)
-    members = _membership(codes)
+    members = membership(codes)
     sums, places = members @ influence, np.full(len(first), len(ranks))
     np.minimum.at(places, codes, ranks)
     held = members @ shares
@@ -90,7 +90,7 @@ def _within_strata(sums: np.ndarray, strata: np.ndarray, sampled: np.ndarray) ->
     a partner, which measures it from the overall mean (R's ``survey.lonely.psu = "adjust"``).
     """
     found, sampled = np.bincount(strata)[:, None], np.maximum(sampled, 2)[:, None]
-    centre = (1 - np.sqrt(1 - found / sampled)) * (_membership(strata) @ sums) / found
+    centre = (1 - np.sqrt(1 - found / sampled)) * (membership(strata) @ sums) / found
     return (sums - centre[strata]) * np.sqrt(sampled / (sampled - 1))[strata]
 
 
@@ -112,7 +112,7 @@ def _freedom(
     """Return, for each group, the clusters less the strata among those that it reaches."""
     clusters = present.sum(axis=0)
     _refuse_lone_cluster(clusters, sizes @ present)
-    reached = _membership(strata) @ present.astype(float) > 0
+    reached = membership(strata) @ present.astype(float) > 0
     freedom = np.minimum(np.maximum(sampled - 1, 1) @ reached, clusters - 1)
     return np.where(clusters > 0, freedom.clip(1), len(present) - 1)
 
@@ -123,7 +123,8 @@ def _rank(replicates: np.ndarray) -> int:
     return max(int(np.linalg.matrix_rank(rows.T @ rows, hermitian=True, rtol=1e-6)), 1)
 
 
-def _membership(codes: np.ndarray) -> sparse.csc_array:
+def membership(codes: np.ndarray) -> sparse.csc_array:
+    """Return the matrix that sums rows by their codes."""
     return sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))
 
 

@@ -1,6 +1,7 @@
 """Small areas against known populations, and against the best linear predictor."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 
@@ -46,7 +47,6 @@ def test_the_default_is_the_best_linear_predictor_and_says_so():
     assert (result.estimate - best).abs().median() < 0.1
     assert "model-based" in result.title
     assert result.diagnostics.concerns[0].check == "small areas"
-    assert result.overall.estimate == pytest.approx(people.y.mean(), abs=0.2)
     assert result.uncorrected.isna().sum() == 60 - people.area[chosen].nunique() > 0
 
 
@@ -87,8 +87,21 @@ def test_a_second_hurdle_and_the_area_as_a_control():
         ({}, {"small_areas": True}, "in by="),
         ({}, {"by": "area", "small_areas": "yes"}, "True, False or None"),
         ({"estimator": "weights"}, {"by": "area", "small_areas": True}, "no outcome model"),
+        ({"outcome_model": sb.outcome.Bambi("y ~ x + kind")}, {"by": "area"}, "Add a term"),
     ],
 )
 def test_refused_with_the_cause(options, ask, cause):
     with pytest.raises(sb.DataError, match=cause):
         pool_study(*volunteers()[:2], **options).mean("y", **ask)
+
+
+def test_years_of_age_keep_their_trend_and_a_measurement_is_no_area():
+    rng = np.random.default_rng(5)
+    age = rng.integers(20, 80, 4000)
+    people = pd.DataFrame({"age": age, "x": rng.normal(size=4000).round(1)})
+    people["y"] = age / 10 + people.x + rng.normal(size=4000)
+    study = pool_study(people, rng.random(4000) < expit(-age / 18), controls=["age", "x"])
+    errors = study.mean("y", by="age").estimate - people.groupby("age").y.mean()
+    assert errors.abs().mean() < 0.25
+    with pytest.raises(sb.DataError, match="bands"):
+        study.mean("y", by="x")
