@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from selbias.analysis.analysis import Analysis, Label
+from selbias.analysis.analysis import Analysis, Estimand, Label
 from selbias.analysis.effect_plan import Plan
 from selbias.analysis.options import Options
 from selbias.analysis.treatment import ARMS, Assignment, Treatment, assign
@@ -218,7 +218,7 @@ def adjustment_note(plan: Plan) -> str:
 
 
 def labelled(
-    analysis: Analysis, treatment: Treatment, estimand: Any, notes: Sequence[str]
+    analysis: Analysis, treatment: Treatment, estimand: Estimand, notes: Sequence[str]
 ) -> Result:
     """Draw an effect with its parts."""
     (outcome,), name = analysis.variables(analysis.y), treatment.name
