@@ -2,7 +2,8 @@
 
 In every world the confounders drive the treatment, the outcome and who is lost. A model is made
 wrong by terms that it lacks: ``Logistic(terms=)`` and ``outcome_model="linear"`` are straight
-lines, and the truth is curved. The defaults can follow those curves, but not the kinked ones.
+lines, and the truth is curved (though every outcome model also gets the fitted log odds of
+treatment). The defaults can follow those curves, but not the kinked ones.
 """
 
 import argparse

@@ -28,6 +28,9 @@ from selbias.results.result import Result
 from selbias.weighting.base import Weighting
 from selbias.weighting.supplied import Unweighted
 
+# With fewer of an arm's rows, confounders are shrunk like any other control.
+_ROWS_PER_CONFOUNDER = 20
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class EffectAnalysis:
@@ -156,18 +159,28 @@ class EffectAnalysis:
         if self.estimator == "weights" or np.ptp(arm.outcome.values) == 0:
             return arm
         chain, table, name = arm.population.chain, self.selection.table, self.outcome.name
-        start = table.last if self.reweighted else 0
+        position = 0 if self.reweighted else self.treatment.level
+        # Whatever a prior takes from a confounder's terms is left as confounding, so those are
+        # shrunk least, and the log odds of treatment not at all (Hahn, Murray and Carvalho).
+        flexible, stage = self.estimator != "linear", chain.stages[position]
+        asked = [Variable("(log odds of treatment)", c.values, position) for c in stage.index]
+        confounders = {column.name for column in stage.predictors if not column.derived}
+        if not flexible or _ROWS_PER_CONFOUNDER * len(confounders) > len(arm.outcome.values):
+            confounders = set()
         by = () if self.selection.by is None else (self.selection.by,)
-        groups = table.controls(by, start, identifiers=True)[0]
+        groups = table.controls(by, table.last if self.reweighted else 0, identifiers=True)[0]
+        confounders -= {column.name for column in groups}
         known = [
-            prepare_controls([column.take(rows) for column in groups], stage.problem.selected)[0]
-            for stage, rows in zip(chain.stages, chain.rows, strict=False)
+            prepare_controls([column.take(rows) for column in groups], one.problem.selected)[0]
+            + tuple(c for c in one.predictors if c.name in confounders and not c.derived)
+            for one, rows in zip(chain.stages, chain.rows, strict=False)
         ]
         own = resolve_outcome_model(self.options.outcome_model)
         models = OutcomeModels(
             replace(chain, stabilize=None),
             known,
-            straight=self.estimator == "linear",
+            straight=not flexible,
+            asked=asked if flexible else (),
             declared={name} if table.declared(self.plan.outcome) else (),
             own={name: own} if own else {},
         )

@@ -36,8 +36,6 @@ type Shared = Callable[[np.ndarray], list[Loadings]] | None
 # An area's rate of selection is drawn towards that expected of its people, as by this many rows.
 _ROWS_OF_DOUBT = 3
 _TRAITS, _FEWEST_DEGREES = 3, 4
-# Real areas stray further than normal ones would: about as Student's t with these degrees does.
-_OUTLYING = 10
 
 
 def multilevel(
@@ -187,8 +185,7 @@ class AreaMeans:
         level = self.outcome.level
         leverage = self.predictions[-1].leverage if level else 1.0
         own = self._totals(level, np.broadcast_to(leverage, self.outcome.values.shape)).clip(0, 1)
-        learned = max(own @ own - _TRAITS - 1, 1)
-        return np.array([max(1 / (1 / learned + 1 / _OUTLYING), _FEWEST_DEGREES)])
+        return np.array([max(own @ own - _TRAITS - 1, _FEWEST_DEGREES)])
 
     def _respond(self, k: int, earlier: Response | None) -> Response:
         codes, net = self.codes[self.chain.rows[k]], self._net[k]
