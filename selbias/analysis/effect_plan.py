@@ -221,7 +221,7 @@ class _Search:
             outcome=self.outcome,
             position=position,
             controls=tuple(controls),
-            adjust=as_names([*adjust, *earlier, *self.groups]),
+            adjust=tuple(dict.fromkeys([*adjust, *earlier, *self.groups])),
             verdict=verdict,
         )
 

@@ -106,7 +106,7 @@ def _selection(setup: Setup, plan: Plan, by: Any) -> Analysis:
     # What fills a gap must know of the treatment and of every confounder, or it dilutes them.
     gappy = [
         name
-        for name in as_names([*plan.adjust, *(n for names in plan.controls for n in names)])
+        for name in dict.fromkeys([*plan.adjust, *(n for names in plan.controls for n in names)])
         if table.column(name, table.measured_from(name)).missing.any()
     ]
     left = [name for name in gappy if name in plan.adjust and table.column(name, table.last).levels]

@@ -25,7 +25,7 @@ class Identification:
 
     @property
     def all_controls(self) -> tuple[Any, ...]:
-        return as_names(name for stage in self.controls for name in stage)
+        return tuple(dict.fromkeys(name for stage in self.controls for name in stage))
 
 
 def stage_controls(table: Table, controls: Any) -> StageControls:
