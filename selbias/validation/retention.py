@@ -169,6 +169,10 @@ class _Retention:
         if self.modelled and population is not self.analysis.observed:
             return self.model.concordance()
         pseudo = concordance(self.time, self.event, chain.shares[-1], score)
+        # The further a score lies from the middle, the more of its pairs it gets right.
+        x = self.scores.x
+        distance = Variable("(distance)", np.abs(x.values - np.median(x.values)), x.level)
+        population = population if x.binary else population.asking([distance])
         drawn = means(population, [Variable("(concordance)", pseudo, chain.last)])
         return drawn.quantities["mean"][:, 0, 0].clip(0, 1)
 
