@@ -47,15 +47,16 @@ class Study(Reporting, Effects):
         scikit-learn classifier, or a PyMC model of selection.
     stabilize : {"ipw", "snips", "truncated_ipw", "truncated_snips", "psis"}, optional
         By default, weights that stand alone are Truncated SNIPS unless they meet exact
-        constraints, and weights on residuals are capped lower, unless the outcome model misfits.
-    estimator : {"doubly_robust", "weights", "model"}, optional
+        constraints, and weighted residuals correct the outcome model as far as it seems to misfit.
+    estimator : {"doubly_robust", "weights", "linear", "model"}, optional
         By default doubly robust where the population has rows to predict for, and otherwise
-        weights. ``"model"`` extrapolates, and is the way past a hard cut-off.
+        weights. The last two extrapolate past a hard cut-off: ``"linear"`` along straight lines
+        (Pearson-Lawley, or FIML), and ``"model"`` with allowance for curves.
     target : {"population", "overlap"}
         ``"overlap"`` sets aside the people who had no real chance of selection.
-    outcome_model : object or callable, optional
-        An object from `selbias.outcome`, or a function from a DataFrame to a PyMC model. By default
-        the model follows the outcome's type.
+    outcome_model : str, object or callable, optional
+        A name such as ``"ordinal"``, an object from `selbias.outcome`, or a function from a
+        DataFrame to a PyMC model. By default the model follows the outcome's type.
     types : dict, optional
         By column: ``"number"``, ``"category"``, ``"ordinal"``, ``"binary"``, ``"count"``,
         ``"positive"``, ``"date"``, or a list of levels from lowest to highest. A declared column is

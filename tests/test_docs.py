@@ -78,13 +78,14 @@ def test_links_resolve(page):
     assert broken == []
 
 
-def test_the_readme_lists_every_page_and_notebook():
-    assert {*MANUAL[1:], *NOTEBOOKS} - {file for file, _ in links(MANUAL[0])} == set()
+def test_every_page_and_notebook_is_listed():
+    assert set(MANUAL[1:]) - {file for file, _ in links(MANUAL[0])} == set()
+    assert set(NOTEBOOKS) - {file for file, _ in links(ROOT / "notebooks/README.md")} == set()
 
 
 @pytest.mark.parametrize(
     "owner",
-    [sb, sb.Study, sb.classical, sb.examples, sb.stories, sb.weighting, learn],
+    [sb, sb.Study, sb.classical, sb.examples, sb.outcome, sb.stories, sb.weighting, learn],
     ids=lambda owner: owner.__name__,
 )
 def test_the_reference_has_every_public_name(owner):
