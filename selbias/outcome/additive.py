@@ -81,8 +81,8 @@ def predict_additive(
         "floors": {
             k: unit * s for k, s in (_UNSHRUNK | {"linear": max(linear, 1) ** -0.5}).items()
         },
-        # Another model's predictions can be fitted exactly, yet are far from certain.
-        "least_dispersion": 0.1 * np.mean(carried) / family.variance(np.array(y.mean())),
+        # Another model's predictions can be fitted exactly, yet hold no more than its noisy rows.
+        "least_dispersion": np.mean(carried) / family.variance(np.array(y.mean())),
     }
     dispersion = None if dispersed or task.variance is not None else 1.0
     weights, response, start = task.weights, y, None

@@ -187,3 +187,21 @@ def test_a_model_of_ones_own_is_one_class():
     own, weighted = study(table, outcome_model=Flat()), study(table, estimator="weights")
     assert own.mean("y").method.outcome == "flat"
     assert own.mean("y").estimate == pytest.approx(weighted.mean("y").estimate)
+
+
+def test_later_hurdles_do_not_blow_up_an_extrapolation():
+    ratios = []
+    for seed in range(4):
+        table = scenarios.mild(1200, rng := np.random.default_rng(seed))
+        offered = table["score"] + table["z1"] > 0.5
+        accepted = offered & (rng.random(1200) < expit(1.5 - 0.4 * table["score"]))
+        rated = accepted & (rng.random(1200) < 0.85)
+        table = table.assign(offered=offered, accepted=accepted, rated=rated)
+        table["performance"] = table["performance"].where(rated)
+        design = {"selected": ["offered", "accepted", "rated"], "controls": scenarios.CONTROLS}
+        sds = [
+            study(table, **design, estimator=name).correlation("score", "performance").draws.std()
+            for name in ("model", "linear")
+        ]
+        ratios.append(sds[0] / sds[1])
+    assert 1 < min(ratios) < max(ratios) < 2
