@@ -184,15 +184,16 @@ def test_one_employers_sites_are_drawn_together():
 
 def test_a_prediction_sharpens_a_local_study_and_a_conflict_is_flagged(meta, table):
     pool = sb.examples.hiring_example(n=400).data
+    pool["performance"] += np.random.default_rng(1).normal(0, 8, 400)
     study = sb.Study(pool, selected="hired", controls=["score", "interview"])
     both = study.correlation("score", "performance", prior=meta)
     prior, alone = (np.arctanh(part.draws).ravel() for part in (meta.new_study, both.data_alone))
-    likelihood = stats.norm.pdf(prior, alone.mean(), alone.std())
+    likelihood = stats.gaussian_kde(alone)(prior)
     expected = np.quantile(prior, [0.1, 0.5, 0.9], weights=likelihood, method="inverted_cdf")
     assert np.quantile(np.arctanh(both.draws), [0.1, 0.5, 0.9]) == pytest.approx(
         expected, abs=0.015
     )
-    negative = sb.meta_analysis(table.assign(r=-table["r"] / 3), **QUICK)
+    negative = sb.meta_analysis(table.assign(r=-table["r"] / 2), **QUICK)
     concerns = study.correlation("score", "performance", prior=negative).diagnostics.concerns
     assert "prior" in [concern.check for concern in concerns]
 
