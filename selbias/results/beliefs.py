@@ -63,10 +63,12 @@ def read_prior(prior: Any, result: Result, scale: Scale, rng: np.random.Generato
                 rows = np.resize(rng.permutation(len(earlier)), count)
                 read.draws.update(zip(terms, earlier[rows].T, strict=True))
         else:
-            density, draws = _distribution(source, scale, count, rng)
+            log_density, draws = _distribution(source, scale, count, rng)
             read.sources.append(f"a {source.owner.op.name or 'PyMC'} distribution")
             for (at,) in places:
-                read.beliefs.append(Belief(unit[at], density, scale.free(draws), repr(names[at])))
+                read.beliefs.append(
+                    Belief(unit[at], log_density, scale.free(draws), repr(names[at]))
+                )
                 read.draws[at] = rng.permutation(draws)
     return read
 

@@ -74,7 +74,7 @@ def pointwise(model: Any, rows: Any = None) -> Any:
     pick = _row_picker(rows) if rows is not None else lambda value: value
     if isinstance(node.op, RandomVariable):
         picked = [
-            pick(part) if part.ndim > own else part
+            pick(part) if part.type.ndim > own else part
             for part, own in zip(node.op.dist_params(node), node.op.ndims_params, strict=True)
         ]
         fewer = node.op.make_node(node.op.rng_param(node), None, *picked).default_output()
@@ -100,7 +100,7 @@ def _row_picker(rows: Any) -> Callable[[Any], Any]:
         if value.type.broadcastable[0]:
             return value
         op, parts = (value.owner.op, value.owner.inputs) if value.owner else (None, [])
-        if isinstance(op, Elemwise | ViewOp) or (isinstance(op, Join) and getattr(op, "axis", 0)):
+        if isinstance(op, Elemwise | ViewOp) or (isinstance(op, Join) and vars(op).get("axis")):
             return op.make_node(*map(pick, parts)).outputs[value.index]
         if (
             isinstance(op, CheckAndRaise)
