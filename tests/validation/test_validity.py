@@ -61,10 +61,11 @@ def test_describe(large, data):
 
 def test_the_sd_ratios_interval_matches_its_spread_over_samples():
     tables = [study(everyone(1000, seed), draws=200).describe("x", "y") for seed in range(40)]
-    for name in "xy":
+    # The outcome's interval also allows for curves, which these samples never have.
+    for name, most in {"x": 1.35, "y": 1.8}.items():
         rows = pd.DataFrame([table.loc[f"SD of {name}", "ratio"] for table in tables])
         claimed = (rows["upper"] - rows["lower"]).mean() / 3.92
-        assert claimed == pytest.approx(rows["estimate"].std(), rel=0.35)
+        assert 0.75 < claimed / rows["estimate"].std() < most
 
 
 @pytest.mark.parametrize("among", ["selected", "population"])
