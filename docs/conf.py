@@ -49,8 +49,9 @@ def add_contents(app, name, source):
     if name != root_doc:
         return
     pages = re.findall(r"^\| \[.*?\]\((docs/[\w-]+)\.md\)", source[0], re.MULTILINE)
+    pages += sorted(f"docs/{page.stem}" for page in app.srcdir.glob("docs/*.md"))
     sections = {
-        "Manual": [*dict.fromkeys(pages), "docs/*", "graphs/README"],
+        "Manual": [*dict.fromkeys(pages), "graphs/README"],
         "Notebooks": ["notebooks/README", "notebooks/*"],
         "Reference": ["docs/reference/index"],
         "Project": [page.stem for page in app.srcdir.glob("*.md") if page.stem != root_doc],
