@@ -85,7 +85,6 @@ def gaps(thing, owner):
 PUBLIC = {thing: (name, owner) for name, thing, owner in public(sb)}
 
 
-@pytest.mark.xfail(reason="not every docstring is complete yet")
 @pytest.mark.parametrize("thing", PUBLIC, ids=lambda thing: PUBLIC[thing][0])
 def test_the_docstring_is_whole(thing):
     lacking = list(gaps(thing, PUBLIC[thing][1]))
