@@ -4,7 +4,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import selbias as sb
 from selbias.stories import Overfit, Story, plot_predictive_check, predictive_check
@@ -115,8 +115,15 @@ def test_an_own_story_is_fitted_on_a_grid_fine_enough_for_it(own_story):
     exact = stats.norm.logpdf(test, 0, 1.0049**0.5) + stats.logistic.logsf(test - 1)
     np.testing.assert_allclose(rows[~data["offer"].to_numpy()], exact[~data["offer"]], atol=0.02)
     # The rows of the rejected do not depend on the one parameter.
-    loo = az.loo(result.idata)
-    assert (loo.p, loo.warning) == (pytest.approx(1, abs=0.5), False)
+    assert not az.loo(result.idata).warning
+    hires, validity = data[data["offer"]], np.linspace(0, 1, 201)[:, None]
+    rating = stats.norm(
+        validity * hires["test"].to_numpy() / 1.0049, np.sqrt(1 + validity**2 * 0.0049 / 1.0049)
+    )
+    mass = special.softmax(rating.logpdf(hires["rating"]).sum(axis=1))
+    drawn, mean = result.parameters.draws, mass @ validity[:, 0]
+    assert drawn.mean() == pytest.approx(mean, abs=0.04)
+    assert drawn.std() == pytest.approx(np.sqrt(mass @ (validity[:, 0] - mean) ** 2), rel=0.3)
 
 
 @pytest.mark.parametrize(
