@@ -33,7 +33,9 @@ def battery(analysis: Analysis, weights: Any, *, standardize: bool) -> Result:
             used = _betas(matrix)
             composite = np.sqrt(without_chance(np.sum(used * validities, axis=1), len(names)))
             cross = cross_validity(matrix, used)
-            cross[0] = min(cross[0], composite[0])
+            # No weights beat the multiple R, either way, and fitted ones are not expected to harm.
+            most = np.quantile(composite, 0.975)
+            cross = np.r_[np.clip(cross[0], 0, composite[0]), cross[1:].clip(-most, most)]
         else:
             used = given * (np.ones_like(validities) if standardize else joint.sd[:, :-1])
             used = used / np.abs(used).sum(axis=1, keepdims=True)

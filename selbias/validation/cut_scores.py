@@ -41,6 +41,11 @@ def cut_scores(
     require_between("prob", prob, 0, 1)
     if group is None and reference is not None:
         raise DataError("reference= names one of the groups, so give group= too.")
+    if group is not None and setup.table.margins is not None:
+        raise DataError(
+            "Impact needs each group's scores among applicants, which norms do not give. Leave out "
+            "group=, or give the applicants' rows."
+        )
     scores = read_scores(analysis)
     (y,) = analysis.variables(analysis.y)
     if success is None and y.binary:

@@ -75,6 +75,13 @@ def test_useless_predictors_do_not_look_useful():
     assert np.sum(cross_lower > 0) <= 2
 
 
+def test_few_hires_keep_the_cross_validity_within_the_multiple_r():
+    for seed in range(4):
+        result = study(everyone(130, seed), "top-down", "model").battery(X, "y")
+        assert 0 <= result.estimate <= result.composite.estimate
+        assert np.abs(result.draws).max() <= result.composite.interval()[1] + 0.01
+
+
 @settings(max_examples=5)
 @given(st.floats(1e-3, 1e4), st.permutations(X))
 def test_units_and_order_do_not_matter(scale, order):

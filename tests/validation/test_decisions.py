@@ -99,6 +99,8 @@ def test_hires_alone_with_norms_get_a_table(pool):
         counted(pool, "test", 0),
     )
     del wanted["impact_ratio"]
+    with pytest.raises(sb.DataError, match="which norms do not give"):
+        one.cut_scores("test", "rating", success=4, group="group")
     assert row[list(wanted)].to_dict() == pytest.approx(wanted, abs=0.05)
 
 
