@@ -103,7 +103,9 @@ class Analysis:
         if obstacle and self.options.estimator in ("doubly_robust", "model", "linear"):
             raise DataError(
                 f"estimator={self.options.estimator!r} needs an outcome model, but {obstacle}. "
-                "Use estimator='weights', or leave the option out."
+                + "Give the population that column too, as rows or as shares among the margins. "
+                * bool(self.groups.level)
+                + "If everyone had a chance of selection, leave the option out."
             )
         # Where only the weights know what selection depended on, a model cannot be trusted.
         blind = any(
@@ -335,7 +337,7 @@ class Analysis:
             if not any(self.levels.values()):
                 notes.append(
                     "Every variable is measured for the whole population, so the estimate comes "
-                    "straight from those rows and involves no correction."
+                    "straight from what is known of it and involves no correction."
                 )
             notes += [
                 f"{name!r} is missing for some of the unselected, so it was modelled for them."

@@ -31,7 +31,7 @@ class Fitted:
     """The stages under one choice of controls, with the outcome models fitted on them so far.
 
     `uncarried` has, for each stage's rows, the share of people like them that weights miss.
-    `doubts` are as in `Scope`.
+    `doubts` are as in `Scope`, and `gappy` has the share of each column that was filled in.
     """
 
     table: Table
@@ -41,6 +41,7 @@ class Fitted:
     notes: tuple[str, ...]
     noise: Noise
     doubts: tuple[Doubt, ...] = ()
+    gappy: dict[Any, float] = field(default_factory=dict)
     leniency: dict[Any, Any] = field(default_factory=dict, init=False)
     filled: dict[Any, "Fitted"] = field(default_factory=dict, init=False)
     _chains: dict[str | None, Chain] = field(default_factory=dict, init=False)

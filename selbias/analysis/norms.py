@@ -25,6 +25,7 @@ _FEWEST_ROWS = 2_000
 # The default refuses if this share of a normal population lies beyond one end of the sample.
 _OUT_OF_REACH = 0.15
 _SHORT_SCALE = 11
+_MOST_RATIO = 8
 
 
 def with_normal_rows(table: Table, controls: Sequence[Any], seed: int) -> Table:
@@ -53,6 +54,8 @@ def with_normal_rows(table: Table, controls: Sequence[Any], seed: int) -> Table:
     rows = table.frame[list(controls)].iloc[donors]
     if numeric:
         values = np.column_stack([margin.column.values for margin in numeric.values()])
+        for margin in numeric.values():
+            _require_same_units(margin)
         mean, covariance = _moments(table, numeric, values)
         scores = _normal_scores(values[donors], weights[donors], noise.stream("norms"))
         sds = np.sqrt(covariance.diagonal())
@@ -99,6 +102,17 @@ def require_reach(margins: Sequence[Margin]) -> None:
                 "(Pearson-Lawley). If the column cannot go past the sample's range, say "
                 'estimator="weights".'
             )
+
+
+def _require_same_units(margin: Margin) -> None:
+    """Refuse what no selection gives: the top 1% lie 2.7 SDs out, with a third of the SD."""
+    values, mean = margin.column.values, margin.mean or 0.0
+    sd = margin.sd or _MOST_RATIO * values.std()
+    if abs(values.mean() - mean) > 4 * sd or not 1 / 3 < sd / values.std() < _MOST_RATIO + 1e-9:
+        raise DataError(
+            f"The norms of {margin.column.name!r} are too far from the sample for selection to "
+            "explain. Check that both are in the same units, and that the SD is no variance."
+        )
 
 
 def _is_measurement(margin: Margin) -> bool:

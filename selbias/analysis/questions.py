@@ -128,7 +128,8 @@ def _few_variables(analysis: Analysis, names: Sequence[Any]) -> list[Variable]:
 
 
 def _refuse_unseen_ranks(analysis: Analysis) -> None:
-    if analysis.fitted.lacks_overlap and analysis.estimator != "linear":
+    unseen = any(analysis.levels.values())
+    if analysis.fitted.lacks_overlap and analysis.estimator != "linear" and unseen:
         raise DataError(
             "Quantiles and ranks need the whole distribution, and a model extrapolates only means "
             "and covariances. Use estimator='linear', which assumes normal noise; or "

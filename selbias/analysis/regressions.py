@@ -23,6 +23,8 @@ FAMILIES = {
     "poisson": (generalized.poisson_regression, "Log-linear regression", "R²"),
 }
 
+_FEW_GAPS = 0.03
+
 
 def regress(
     analysis: Analysis, regression: Regression, family: str, survivors: Sequence[Any] | None = None
@@ -33,6 +35,9 @@ def regress(
     analysis, notes = _for_mixed_terms(analysis, predictors)
     predictors, outcome = [_typed(analysis, v) for v in predictors], _typed(analysis, outcome)
     outcome = analysis.rated.adjusted(outcome, remove=family == "gaussian")
+    _refuse_curves_over_gaps(analysis, predictors)
+    if family != "gaussian" and analysis.options.extrapolates and analysis.fitted.lacks_overlap:
+        _refuse_unseen_predictors(analysis, predictors, family)
     intercept = regression.has_intercept
     estimands.require_estimable(analysis.observed, predictors, intercept=intercept)
     if not analysis.table.nested:
@@ -74,6 +79,39 @@ def _typed(analysis: Analysis, term: Variable) -> Variable:
     return replace(term, kind=analysis.table.kind(term.sources[0]) if plain else "number")
 
 
+def _refuse_curves_over_gaps(analysis: Analysis, predictors: Sequence[Variable]) -> None:
+    """Gaps are filled along straight lines, which would flatten a curve or a product."""
+    for term in predictors:
+        for name in term.sources:
+            if (
+                term.name == str(name)
+                or term.binary
+                or analysis.fitted.gappy.get(name, 0) < _FEW_GAPS
+            ):
+                continue
+            used, values = term.values != 0, analysis.table.column(name, term.level).values
+            if (
+                np.ptp(values[used])
+                and np.corrcoef(term.values[used], values[used])[0, 1] ** 2 < 0.999
+            ):
+                raise DataError(
+                    f"The term {term.name!r} is no straight line in {name!r}, whose gaps are "
+                    "modelled as one. Compute the term as a column, blank in the same rows, and "
+                    "use that column: its gaps are then modelled in their own right."
+                )
+
+
+def _refuse_unseen_predictors(
+    analysis: Analysis, predictors: Sequence[Variable], family: str
+) -> None:
+    if unseen := [term.name for term in predictors if term.level == analysis.table.last]:
+        raise DataError(
+            f"The unselected lack {listing(unseen, most=3)}, and estimator={analysis.estimator!r} "
+            f"extrapolates only means and covariances, which family={family!r} goes beyond. Use "
+            "family='gaussian', or the default estimator with target='overlap'."
+        )
+
+
 def _for_mixed_terms(
     analysis: Analysis, predictors: Sequence[Variable]
 ) -> tuple[Analysis, list[str]]:
@@ -89,8 +127,8 @@ def _for_mixed_terms(
     cause = f"{listing(mixed, most=3)} mix columns that are known for different people"
     if analysis.options.extrapolates:
         raise DataError(
-            f"The terms {cause}, which no outcome model here can extrapolate. For a slope in each "
-            "group, leave the interaction out and use by=."
+            f"The terms {cause}, which no outcome model here can extrapolate. Leave them out, or "
+            "give the population those columns too; by= then gives a slope in each group."
         )
     options = replace(analysis.options, estimator="weights", outcome_model=None)
     return replace(analysis, options=options), [f"Weights alone were used, since {cause}."]

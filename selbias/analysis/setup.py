@@ -115,16 +115,25 @@ class Setup:
         identification = identify(self.table, self.graph, self.controls, [*x, *as_names(by)], y)
         controls = identification.all_controls
         self.record_roles(group=as_names(by), predictor=x, outcome=y, control=controls)
+        # What the unselected have too is no outcome of selection, and its gaps can be modelled.
+        late = [name for name in y if not self._has_early_gaps(name)]
         for name in (*y, *x):
-            require_complete(self.table, name, outcomes=y, gaps=True, control=name in controls)
+            require_complete(self.table, name, outcomes=late, gaps=True, control=name in controls)
         for name in y:
             refuse_selection_on_outcome(self.table, name, controls)
         notes = remarks(self.table, [n for n in (*x, *y, *as_names(by)) if n not in controls], y)
         identification = replace(identification, notes=(*identification.notes, *notes))
-        fitted = fill_gaps(self.fitted(identification.controls), x, y, as_names(by), self.options)
+        early = as_names(name for name in (*x, *y) if name not in late)
+        fitted = self.fitted(identification.controls)
+        fitted = fill_gaps(fitted, early, late, as_names(by), self.options)
         return Analysis(
             fitted=fitted, identification=identification, options=self.options, x=x, y=y, by=by
         )
+
+    def _has_early_gaps(self, name: Any) -> bool:
+        table = self.table
+        early = table.nested and table.measured_from(name) < table.last
+        return early and bool(table.column(name, table.last).missing.any())
 
     def unweighted(self, x: Sequence[Any], y: Sequence[Any], by: Any, verdict: Any) -> Analysis:
         """Return an analysis of the selected as they are, for what survives selection."""

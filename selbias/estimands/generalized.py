@@ -101,7 +101,7 @@ def _solve(
             gain = np.sum(times(moved, information) * moved, axis=-1) / 2
             left_over = (first - other + gain) / (xlogy(rate, rate) + xlogy(1 - rate, 1 - rate))
         else:
-            left_over = first / np.maximum(other - mean**2, 1e-300)
+            left_over = first / np.maximum(other - mean**2, np.abs(first) + 1e-300)
         return {
             "coefficient": ((coefficients + moved) @ standardise)[..., 1 - intercept :],
             "r_squared": np.clip(1 - left_over, 0, 1)[..., None],

@@ -1,10 +1,11 @@
 """Estimands that depend on order: quantiles, and the ranks behind Spearman's correlation."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from selbias.data.variables import Variable
 from selbias.errors import DataError, listing
@@ -43,6 +44,8 @@ def quantiles(population: Population, variable: Variable, probs: np.ndarray) -> 
 
     One that may lie beyond every value seen is left empty, with a note.
     """
+    if _is_normal(population, variable) and shape_of(variable) in ("count", "positive"):
+        return _on_log_scale(population, variable, probs)
     curves = _curves(population, variable)
     each = [_quantile(population, variable, curves, prob) for prob in probs]
     drawn = np.concatenate([one.quantities["quantile"] for one in each], axis=-1)
@@ -50,7 +53,7 @@ def quantiles(population: Population, variable: Variable, probs: np.ndarray) -> 
     if not population.draws:
         return Draws({"quantile": drawn})
     beyond = np.zeros(drawn.shape[1:], dtype=bool)
-    if not _is_normal(population, variable):
+    if not _is_straight(population, variable):
         rows = population.rows([variable])
         for group, own in enumerate(rows.members()):
             beyond[group] = _at_an_edge(drawn[:, group], rows.values[own, 0])
@@ -65,6 +68,17 @@ def quantiles(population: Population, variable: Variable, probs: np.ndarray) -> 
     return Draws(
         {"quantile": np.where(beyond, np.nan, drawn)}, strongest, (note,) * bool(beyond.any())
     )
+
+
+def _on_log_scale(population: Population, variable: Variable, probs: np.ndarray) -> Draws:
+    """Put the straight line and normal noise on an amount's logarithm, which keeps it above 0."""
+    offset = 0 if variable.values.min() > 0 else variable.values[variable.values > 0].min()
+    logs = np.log(variable.values + offset)
+    # Below zero, the logarithms cannot pass for an amount again.
+    logged = Variable(f"log {variable.name}", logs - logs.max(), variable.level, kind="number")
+    draws = quantiles(population, logged, probs)
+    drawn = np.exp(draws.quantities["quantile"] + logs.max()) - offset
+    return replace(draws, quantities={"quantile": drawn.clip(0)})
 
 
 def _quantile(
@@ -88,7 +102,12 @@ def _quantile(
             break
 
     def value(change: np.ndarray, mass: np.ndarray) -> Quantities:
-        found = zip(curves, positions(wanted - change), strict=True)
+        shares = wanted - change
+        if _is_normal(population, variable):
+            # A normal tail moves evenly on the probit scale, where no share passes 0 or 1.
+            score = ndtri(wanted.clip(1e-9, 1 - 1e-9))
+            shares = ndtr(score - change * np.sqrt(2 * np.pi) * np.exp(score**2 / 2))
+        found = zip(curves, positions(shares), strict=True)
         return {"quantile": np.stack([support[at] for (support, _), at in found], axis=1)}
 
     return moments.draw(np.eye(2)[:1], np.eye(2)[1:], value)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy.special import log_ndtr
 
 from selbias.inference.moments import Draws
 from selbias.inference.population import Population
@@ -52,8 +53,13 @@ def function_of_weights(
 
 def _multipliers(population: Population) -> Iterator[np.ndarray]:
     assert population.noise is not None
-    rng = population.noise.stream("bootstrap")
-    cluster = population.chain.first.cluster
-    units = population.noise.ranks if cluster is None else cluster
-    for _ in range(population.draws):
-        yield rng.standard_exponential(units.max() + 1)[units]
+    noise, cluster = population.noise, population.chain.first.cluster
+    places, members = noise.ranks, np.arange(len(noise.ranks))
+    if cluster is not None:
+        members = np.unique(cluster, return_inverse=True)[1]
+        places = np.full(members.max() + 1, len(members))
+        np.minimum.at(places, members, noise.ranks)
+        places = np.argsort(np.argsort(places))
+    # The study's own normals, made exponential, keep these draws in step with its others.
+    for normals in noise.multipliers(places, population.draws):
+        yield -log_ndtr(-normals)[members]

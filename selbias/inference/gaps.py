@@ -9,6 +9,7 @@ estimators").
 
 If those who selected never had the missing values, one model holds for all rows. If they had, then
 who passed says something about a missing value, and each exit point gets a model of its own.
+So does each group that the question compares, or their slopes would be drawn together.
 """
 
 import zlib
@@ -21,6 +22,7 @@ from scipy.optimize import minimize
 
 from selbias.inference.noise import Noise
 from selbias.inference.normal_gaps import NormalWithGaps
+from selbias.inference.support import Support
 from selbias.outcome.base import Loadings
 
 # Where the data cannot choose between two answers, this is the SD about their midpoint in units of
@@ -29,6 +31,8 @@ from selbias.outcome.base import Loadings
 SPAN = 0.8
 # Readings are close if no mean or covariance of an exit point differs by over this many SEs.
 _CLOSE = 2
+_READINGS = {False: [False], True: [True], None: [False, True]}
+_ROUNDS = 6
 _BLOCK = 16_384
 
 
@@ -56,6 +60,10 @@ class FilledGaps:
         The level from which each column is measured, in rising order.
     leading : numpy.ndarray
         Which columns the question is about.
+    recorded : numpy.ndarray
+        Which columns are to be filled with values that they really take.
+    strata : numpy.ndarray
+        Each row's code among the groups that the question compares.
     seen : bool or None
         Whether those who selected had the missing values; None spans both readings.
     midway : bool
@@ -67,8 +75,11 @@ class FilledGaps:
         noise: Noise,
         names: Sequence[str],
         values: np.ndarray,
+        *,
         levels: np.ndarray,
         leading: np.ndarray,
+        recorded: np.ndarray,
+        strata: np.ndarray,
         seen: bool | None,
         midway: bool,
     ) -> None:
@@ -76,15 +87,16 @@ class FilledGaps:
         self._centre, self._scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
         standard = np.column_stack([np.ones(len(values)), (values - self._centre) / self._scale])
         self._weights, self._leading = table.design_weights, np.r_[False, leading]
-        # Rows that left at one stage share their columns: the first so many.
+        # A group is one stratum's rows that left at one stage. It has the first so many columns.
+        self._strata, self._codes = strata, strata * (table.last + 1) + table.passed
         self._groups = {
-            int(g): (np.flatnonzero(table.passed == g), 1 + int(np.sum(levels <= g)))
-            for g in np.unique(table.passed)
+            g: (np.flatnonzero(self._codes == g), 1 + int(np.sum(levels <= g % (table.last + 1))))
+            for g in np.unique(self._codes).tolist()
         }
         self._gaps = np.isnan(standard) & (np.r_[0, levels] <= table.passed[:, None])
         self._readings = self._read(standard, seen)
         self._mix = [1.0] if seen is not None else self._blend(midway)
-        self._filled = self._complete(standard)
+        self._filled = self._complete(standard, np.r_[False, recorded])
 
     @property
     def values(self) -> np.ndarray:
@@ -118,17 +130,21 @@ class FilledGaps:
         )
 
     def _read(self, standard: np.ndarray, seen: bool | None) -> list[_Reading]:
-        passed, width = self._noise.table.passed, standard.shape[1]
         # So slight a prior only keeps collinear columns solvable.
-        pooled = NormalWithGaps(standard, self._weights, passed, np.eye(width), 0.001)
-        readings = [_Reading([(pooled, np.arange(len(passed)), width, list(self._groups))])]
-        if seen is False:
-            return readings
-        fits = []
-        for g, (rows, width) in self._groups.items():
-            own = standard[rows, :width], self._weights[rows], passed[rows]
-            fits.append((NormalWithGaps(*own, pooled.theta[:width, :width], 2), rows, width, [g]))
-        return [_Reading(fits)] if seen else [*readings, _Reading(fits)]
+        pooled = NormalWithGaps(standard, self._weights, self._codes, np.eye(len(standard.T)), 1e-3)
+
+        def apart(codes: np.ndarray) -> _Reading:
+            fits = []
+            for rows in (np.flatnonzero(codes == code) for code in np.unique(codes)):
+                groups = np.unique(self._codes[rows]).tolist()
+                width = max(self._groups[g][1] for g in groups)
+                own = standard[rows, :width], self._weights[rows], self._codes[rows]
+                everyone = len(rows) == len(codes)
+                fit = pooled if everyone else NormalWithGaps(*own, pooled.theta[:width, :width], 2)
+                fits.append((fit, rows, width, groups))
+            return _Reading(fits)
+
+        return [apart(self._codes if one else self._strata) for one in _READINGS[seen]]
 
     def _blend(self, midway: bool) -> list[float]:
         """Weigh the readings. A slope reaches from one to the other only if they are close."""
@@ -140,21 +156,28 @@ class FilledGaps:
         share = 0.5 if midway else float(np.clip(distance / _CLOSE - 1, 0, 0.5))
         return [1 - share, share]
 
-    def _complete(self, standard: np.ndarray) -> np.ndarray:
+    def _complete(self, standard: np.ndarray, recorded: np.ndarray) -> np.ndarray:
         noise, normals = self._noise, np.zeros_like(standard)
         for j in np.flatnonzero(self._gaps.any(axis=0)):
             drawn = noise.stream(f"gaps in {self._names[j - 1]}").standard_normal(len(standard))
             normals[:, j] = drawn[noise.ranks]
-        drawn = np.zeros_like(standard)
+        drawn, mean, sd = np.zeros((3, *standard.shape))
         for share, reading in zip(self._mix, self._readings, strict=True):
             for fit, rows, width, _ in reading.fits:
                 drawn[rows, :width] += share * fit.completed(normals[rows, :width])
+                mean[rows, :width] += share * fit.completed(np.zeros((len(rows), width)))
+                sd[rows, :width] += share * fit.spreads()
         filled = np.where(self._gaps, drawn, standard)
         for g, (rows, width) in self._groups.items():
             if (gaps := self._gaps[rows, :width]).any():
+                supports = {
+                    j: Support(standard[~np.isnan(standard[:, j]), j], mean[at, j], sd[at, j])
+                    for j in np.flatnonzero(recorded[:width] & gaps.any(axis=0))
+                    for at in [rows[gaps[:, j]]]
+                }
                 wanted = np.tensordot(self._mix, [r.sums(g, width) for r in self._readings], 1)
-                own = filled[rows, :width]
-                filled[rows, :width] = _balanced(own, gaps, self._weights[rows], wanted)
+                own = filled[rows, :width], gaps, self._weights[rows]
+                filled[rows, :width] = _balanced_on(supports, *own, wanted)
         return filled
 
     @cached_property
@@ -194,15 +217,38 @@ class FilledGaps:
             yield rows, values[:, first] * values[:, second]
 
 
-def _balanced(
-    values: np.ndarray, gaps: np.ndarray, weights: np.ndarray, wanted: np.ndarray
+def _balanced_on(
+    supports: dict[int, Support],
+    values: np.ndarray,
+    gaps: np.ndarray,
+    weights: np.ndarray,
+    wanted: np.ndarray,
 ) -> np.ndarray:
-    """Move the filled cells a little, until the weighted sums of v v' are as `wanted`."""
+    """Balance normal draws, aiming off by as much as carrying them onto `supports` moves them."""
+    aim, best, least = wanted.copy(), values, np.inf
+    for _ in range(_ROUNDS if supports else 1):
+        real = (values := _balanced(values, gaps, weights, aim, wanted)).copy()
+        for j, support in supports.items():
+            real[gaps[:, j], j] = support(values[gaps[:, j], j])
+        short = wanted - (real.T * weights) @ real
+        if (distance := np.abs(short).max()) < least:
+            best, least = real, distance
+        # A sum's own standard error is about the root of its number of rows.
+        if distance < 0.05 * np.sqrt(weights.sum()):
+            break
+        aim += 0.8 * short
+    return best
+
+
+def _balanced(
+    values: np.ndarray, gaps: np.ndarray, weights: np.ndarray, aim: np.ndarray, units: np.ndarray
+) -> np.ndarray:
+    """Move the filled cells a little, until the weighted sums of v v' are near `aim` in `units`."""
     touched = gaps.any(axis=1)
     rows, weight, cells = values[touched], weights[touched, None], gaps[touched]
     whole = values[~touched]
-    short = wanted - (whole.T * weights[~touched]) @ whole
-    metric = np.linalg.inv(wanted / weights.sum() + 1e-3 * np.eye(len(wanted)))
+    short = aim - (whole.T * weights[~touched]) @ whole
+    metric = np.linalg.inv(units / weights.sum() + 1e-3 * np.eye(len(units)))
 
     def distance(filled: np.ndarray) -> tuple[float, np.ndarray]:
         rows[cells] = filled

@@ -9,7 +9,7 @@ the sketch affects nothing but the correlation between separate estimates.
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -74,7 +74,16 @@ class Noise:
         order = self.stream("tails").permutation(count)
         return np.transpose([_student(250 / one, count)[order] for one in distinct])[:, which]
 
+    def multipliers(self, places: np.ndarray, count: int) -> Iterator[np.ndarray]:
+        """Yield, draw by draw, the normals by which `normal` multiplies the units at `places`."""
+        normals = _normals(count)
+        dealt = self._deal(places, len(normals), "rows").T.tocsr()
+        return (dealt @ normals[:, draw] for draw in self.stream("draws").permutation(count))
+
     def _sketch(self, keys: np.ndarray, values: np.ndarray, buckets: int, name: str) -> np.ndarray:
+        return self._deal(keys, buckets, name) @ values
+
+    def _deal(self, keys: np.ndarray, buckets: int, name: str) -> sparse.csc_array:
         if (name, buckets) not in self._kept:
             # Consecutive keys fall in different buckets, so a small study loses nothing.
             rng, slots = self.stream(name), np.tile(np.arange(buckets), (_SLOTS // buckets, 1))
@@ -82,7 +91,7 @@ class Noise:
             self._kept[name, buckets] = rng.permuted(slots, axis=1).ravel(), signs
         slots, signs = self._kept[name, buckets]
         entries = signs[keys % len(signs)], slots[keys % len(slots)], np.arange(len(keys) + 1)
-        return sparse.csc_array(entries, (buckets, len(keys))) @ values
+        return sparse.csc_array(entries, (buckets, len(keys)))
 
     @cached_property
     def _identity(self) -> tuple[np.ndarray, int]:

@@ -57,6 +57,13 @@ class NormalWithGaps:
             filled[rows] = own
         return filled
 
+    def spreads(self) -> np.ndarray:
+        """Return each cell's conditional SD, which is 0 where it is known."""
+        sds = np.empty_like(self._values)
+        for left, rows in zip(self._left, self._members, strict=True):
+            sds[rows] = np.sqrt(left.diagonal().clip(0))
+        return sds
+
     def influence(self, slopes: dict[int, np.ndarray]) -> np.ndarray:
         """Return each row's influence on q functions with these slopes on each group's `sums`."""
         pull = sum(self._jacobian(self._group == g).T @ by for g, by in slopes.items())

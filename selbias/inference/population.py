@@ -10,6 +10,7 @@ from selbias.inference.doubly_robust import ModelledMoments
 from selbias.inference.models import OutcomeModels
 from selbias.inference.moments import Moments, Scope, group_totals
 from selbias.inference.weighted import WeightedMoments
+from selbias.outcome.registry import shape_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,6 +37,11 @@ class Population(Scope):
             predictions.append(self.models.predictions(variable))
             if weighed:
                 misfit = np.maximum(misfit, self.models.misfit(variable))
+        # One residual correlation for all rows does not suit bounded or skewed variables.
+        for k in range(self.chain.last * weighed):
+            unknown = [variable for variable in variables if variable.level > k]
+            if len(unknown) > 1 and any(shape_of(variable) != "normal" for variable in unknown):
+                misfit[k] = 1
         return ModelledMoments(self, variables, predictions, misfit.tolist())
 
     def asking(self, terms: Sequence[Variable]) -> "Population":

@@ -7,6 +7,8 @@ import numpy as np
 from selbias.inference.moments import Moments, Products, group_totals
 from selbias.outcome.base import Loadings
 
+_MOST_LEVERAGED = 20_000
+
 
 def weighted_correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
     """Return the correlation of Bakhos et al., whose means are not divided by the mean weight."""
@@ -30,7 +32,12 @@ class WeightedMoments(Moments):
         terms = (self._values @ products.left.T) * (self._values @ products.right.T)
         terms = (terms - products.expected) * weights
         # A heavy row pulls the estimate towards itself, and so hides that share of its own error.
-        influence = self._through_weights(terms / (1 - np.minimum(weights, 0.5)))
+        chain, leverage = self.chain, self.chain.stages[-1].weights.leverage
+        if leverage is None or chain.first.nested or len(terms) > _MOST_LEVERAGED:
+            return self._through_weights(terms / (1 - np.minimum(weights, 0.5))), []
+        # Under calibration that error is a residual from the margins, with a regression's leverage.
+        influence = self._through_weights(terms)
+        influence[chain.rows[-1]] /= 1 - np.minimum(np.maximum(weights, leverage()[:, None]), 0.75)
         return influence, []
 
     def _mass(self) -> tuple[float, np.ndarray | None]:

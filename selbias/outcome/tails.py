@@ -16,9 +16,9 @@ def tempered(errors: np.ndarray, sds: np.ndarray, weights: np.ndarray) -> np.nda
     """
     standard = errors / sds
     degrees = _DEGREES[:, None]
-    squares = standard**2 / np.average(standard**2, weights=weights)
-    if not np.isfinite(squares).all():
+    if not standard.any():
         return errors
+    squares = standard**2 / np.average(standard**2, weights=weights)
     size = np.ones_like(degrees)
     for _ in range(8):
         size = ((degrees + 1) * size * squares / (degrees * size + squares)) @ weights[:, None]

@@ -118,6 +118,8 @@ class Weights:
         Takes the derivatives of q estimates by each selected row's log ratio, shaped
         (selected row, q). Returns, shaped (row, q), how each row of the problem moves those
         estimates by way of the fit: their derivative by the log of that row's design weight.
+    leverage : callable or None
+        Gives each selected row's leverage, if the weights take a regression out of the residuals.
     logit : numpy.ndarray or None
         The log odds of being a selected row, for every row, if the method has them.
     balanced : bool
@@ -146,6 +148,7 @@ class Weights:
 
     ratio: np.ndarray
     influence: Callable[[np.ndarray], np.ndarray]
+    leverage: Callable[[], np.ndarray] | None = None
     logit: np.ndarray | None = None
     balanced: bool = False
     sampler: Any = None

@@ -94,6 +94,12 @@ class Solution:
         curvature = self.sides.sample[self.sides.rows] * self.link.slope(self.predictor)
         return gram(self.sides.chosen, curvature) + np.diag(self.penalty)
 
+    def leverage(self) -> np.ndarray:
+        """Return how far each selected row pulls the regression that calibration implies."""
+        inverse = np.linalg.pinv(self.hessian, 1e-10, hermitian=True)
+        spread = np.concatenate([block.quadratic(inverse) for block in self.sides.chosen.blocks()])
+        return spread * self.sides.sample[self.sides.rows] * self.link.slope(self.predictor)
+
     def influence(self, gradient: np.ndarray) -> np.ndarray:
         """Differentiate the equations by each log design weight; see `Weights.influence`."""
         sides = self.sides

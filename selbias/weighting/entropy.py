@@ -135,7 +135,11 @@ def _calibrate(problem: Problem, link: Link, *, second: bool) -> Weights:
         solution, more = _match_second_moments(problem, margins, solution)
         notes += more
     return Weights(
-        ratio=solution.ratio, influence=solution.influence, balanced=True, notes=tuple(notes)
+        ratio=solution.ratio,
+        influence=solution.influence,
+        leverage=solution.leverage,
+        balanced=True,
+        notes=tuple(notes),
     )
 
 

@@ -106,3 +106,46 @@ def test_row_order_and_units(seed, scale):
     other = pool.sample(frac=1, random_state=seed).assign(interview=lambda d: d.interview * scale)
     one, two = (sb.Study(data, **options).correlation(X, Y) for data in (pool, other))
     assert two.estimate == pytest.approx(one.estimate, abs=1e-4)
+
+
+def mixed(n=12_000):
+    """Return a pool whose predictors lack 40% of their values, and the same people complete."""
+    rng = np.random.default_rng(0)
+    z, x, amount, noise = rng.normal(size=(4, n))
+    group = rng.choice(["a", "b"], n)
+    everyone = pd.DataFrame(
+        {
+            "z": z,
+            "x": x,
+            "group": group,
+            "amount": np.exp(0.8 * amount),
+            "grade": np.digitize(x, [-1.5, -0.5, 0.2, 0.8]) + 1.0,
+            "degree": np.where(amount > 0.5, "yes", "none"),
+            "y": 0.3 * z + np.where(group == "a", 0.7, 0.1) * x + 0.5 * amount + 0.7 * noise,
+        }
+    )
+    hired = rng.logistic(size=n) < z
+    pool = everyone.assign(hired=hired, y=everyone["y"].where(hired))
+    for name in ("x", "amount", "grade", "degree"):
+        pool[name] = pool[name].mask(rng.random(n) < 0.4)
+    return sb.Study(pool, selected="hired", controls=["z"], draws=200), everyone
+
+
+def test_gaps_do_not_draw_groups_slopes_together():
+    assert mixed()[0].regression("y ~ x * group").estimate.iloc[-1] == pytest.approx(-0.6, abs=0.07)
+
+
+def test_gaps_take_values_that_the_column_has():
+    study, everyone = mixed()
+    truth = everyone["amount"].corr(everyone["y"], method="spearman")
+    ranked = study.correlation("amount", "y", method="spearman")
+    assert ranked.estimate == pytest.approx(truth, abs=0.03)
+    assert set(study.quantile("grade", [0.2, 0.4, 0.6, 0.9]).draws.ravel()) <= {1, 2, 3, 4, 5}
+    gap = np.diff(everyone.groupby("degree")["y"].mean())[0]
+    found = study.regression("y ~ degree").estimate
+    assert found["degree[T.yes]"] == pytest.approx(gap, abs=0.08)
+
+
+def test_a_curve_in_a_column_with_gaps_is_refused_with_the_way_out():
+    with pytest.raises(sb.DataError, match="Compute the term as a column"):
+        mixed(1000)[0].regression("y ~ x + I(x ** 2)")

@@ -72,3 +72,11 @@ def test_shares_and_norms_together():
     study = sb.Study(hires, population={X: NORM, "referred": shares}, estimator="linear")
     assert study.mean(Y).estimate == pytest.approx(EVERYONE[Y].mean(), abs=0.06)
     assert study.quantile(Y, 0.1).estimate == pytest.approx(EVERYONE[Y].quantile(0.1), abs=0.2)
+
+
+@pytest.mark.parametrize("norms", [(25, 6), (100, 225)])
+def test_norms_in_other_units_are_refused(norms):
+    hires, _ = margins({X: NORM}, "top-down")(600, np.random.default_rng(0))
+    hires[X] = 100 + 15 * hires[X]
+    with pytest.raises(sb.DataError, match="same units"):
+        sb.Study(hires, population={X: norms}, estimator="linear").correlation(X, Y)

@@ -51,3 +51,9 @@ def test_draws_are_one_chain_and_an_interval_hardly_depends_on_the_seed():
     assert results[0].idata.posterior.sizes["chain"] == 1
     assert not np.allclose(results[0].draws, results[1].draws)
     assert np.ptp([result.interval() for result in results], axis=0).max() < 0.004
+
+
+def test_a_function_of_the_weights_follows_the_studys_other_draws():
+    one = study(3, estimator="weights", draws=400)
+    own = one.from_weights(lambda rows, weights: (rows[Y] * weights).mean(), [Y])
+    assert np.corrcoef(own.draws.ravel(), one.mean(Y).draws.ravel())[0, 1] > 0.75

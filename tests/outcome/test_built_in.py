@@ -205,3 +205,24 @@ def test_later_hurdles_do_not_blow_up_an_extrapolation():
         ]
         ratios.append(sds[0] / sds[1])
     assert 1 < min(ratios) < max(ratios) < 2
+
+
+def test_two_bounded_outcomes_together():
+    table, _ = pool(SHAPES["normal"], n=30_000)
+    rng = np.random.default_rng(1)
+    latent = table["x"] + rng.normal(size=30_000)
+    both = pd.DataFrame(
+        {
+            "rating": np.digitize(latent, [-2, -1, 0, 1]),
+            "stay": latent + rng.normal(size=30_000) / 2 > -1,
+        }
+    ).astype(float)
+    r = study(table.join(both.where(table["hired"]))).correlation("rating", "stay")
+    assert r.estimate == pytest.approx(both.corr().iloc[0, 1], abs=0.02)
+
+
+def test_a_straight_lines_quantiles_of_an_amount_stay_positive():
+    table, everyone = pool(lambda x, rng: np.exp(0.6 * x + 0.6 * rng.normal(size=len(x))))
+    low = study(table, estimator="linear").quantile("y", 0.1)
+    assert low.estimate == pytest.approx(np.quantile(everyone, 0.1), rel=0.12)
+    assert low.draws.min() > 0
