@@ -79,7 +79,9 @@ def source_of(
     names, numbers = [column.name], column.values[:, None].astype(float)
     if column.levels is not None:
         counts = np.bincount(column.values + 1, minlength=1 + len(column.levels))[1:]
-        codes = np.flatnonzero(counts)[1:] if np.count_nonzero(counts) <= _MOST_LEVELS else []
+        codes = (
+            np.flatnonzero(counts)[1:] if np.count_nonzero(counts) <= _MOST_LEVELS else counts[:0]
+        )
         names = [f"{column.name} = {column.levels[code]}" for code in codes]
         numbers = np.where(column.missing[:, None], np.nan, column.values[:, None] == codes)
     values = np.full((len(table.passed), len(names)), np.nan)

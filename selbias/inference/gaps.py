@@ -158,7 +158,7 @@ class FilledGaps:
 
     def _complete(self, standard: np.ndarray, recorded: np.ndarray) -> np.ndarray:
         noise, normals = self._noise, np.zeros_like(standard)
-        for j in np.flatnonzero(self._gaps.any(axis=0)):
+        for j in np.flatnonzero(self._gaps.any(axis=0)).tolist():
             drawn = noise.stream(f"gaps in {self._names[j - 1]}").standard_normal(len(standard))
             normals[:, j] = drawn[noise.ranks]
         drawn, mean, sd = np.zeros((3, *standard.shape))
@@ -172,7 +172,7 @@ class FilledGaps:
             if (gaps := self._gaps[rows, :width]).any():
                 supports = {
                     j: Support(standard[~np.isnan(standard[:, j]), j], mean[at, j], sd[at, j])
-                    for j in np.flatnonzero(recorded[:width] & gaps.any(axis=0))
+                    for j in np.flatnonzero(recorded[:width] & gaps.any(axis=0)).tolist()
                     for at in [rows[gaps[:, j]]]
                 }
                 wanted = np.tensordot(self._mix, [r.sums(g, width) for r in self._readings], 1)

@@ -32,12 +32,12 @@ _PILOT = {"smooth": 0.05, "pair": 0.015} | dict.fromkeys(
     ["focus smooth", "focus pair", "index", "focus index"], 0.04
 )
 _UNSHRUNK = {"focus linear": 2.0, "asked": 2.0}
-_DISPERSION = {"focus linear": 0.1, "linear": 0.03, "levels": 0.05, "focus smooth": 0.01}
+_DISPERSION = {"focus linear": 0.15, "linear": 0.08, "levels": 0.05, "focus smooth": 0.01}
 # Rows count by their precision in the fit of the mean, but within this factor: were the model
 # wrong where the noise is large, it would otherwise never find out.
 _MOST_PRECISION = 2
 # The prior probability that so flexible a model needs no correction by the weights.
-_TRUST = 0.95
+_TRUST = 0.9
 # Below this mean leverage, the coefficients' doubt adds too little to a row's variance to compute.
 _NEGLIGIBLE_LEVERAGE = 0.002
 _CROWDED = 0.2

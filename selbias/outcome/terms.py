@@ -12,13 +12,13 @@ from selbias.outcome.base import Task
 
 # Blocks of curved terms, each with the prior probability of each SD that its coefficients may have.
 _CURVES = {
-    ("focus smooth",): {0.0: 0.35, 0.07: 0.5, 0.18: 0.15},
-    ("smooth", "pair", "index"): {0.0: 0.65, 0.05: 0.27, 0.2: 0.08},
-    ("focus pair",): {0.0: 0.4, 0.06: 0.52, 0.2: 0.08},
+    ("focus smooth", "smooth"): {0.0: 0.3, 0.08: 0.5, 0.22: 0.2},
+    ("focus pair",): {0.0: 0.45, 0.06: 0.48, 0.2: 0.07},
+    ("pair", "index"): {0.0: 0.7, 0.12: 0.3},
     ("focus index",): {0.0: 0.9, 0.15: 0.1},
 }
-_ALL_LINEAR = 0.25
-_SHARE_OF_BLOCK = {"pair": 0.3}
+_ALL_LINEAR = 0.15
+_SHARE_OF_BLOCK = {"smooth": 1.5, "pair": 0.2}
 _MOST_SLOPED = 4
 
 
