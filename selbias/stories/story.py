@@ -435,8 +435,8 @@ class Story(Roles):
         --------
         >>> import selbias as sb
         >>> story = sb.stories.WellFit()
-        >>> story.plot(story.simulate(300, seed=0)).get_title(loc="left")
-        'Well-fit'
+        >>> story.plot(story.simulate(300, seed=0)).get_xlabel()
+        'score'
         """
         return plot_pool(self, data, ax)
 

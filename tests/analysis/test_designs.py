@@ -227,7 +227,7 @@ def test_the_graph_must_select_on_the_selected_column():
     assert set(mean("hired").method.controls) == {"score", "interview"}
 
 
-@pytest.mark.parametrize("weighting", ["logistic", "nuts"])
+@pytest.mark.parametrize("weighting", ["logistic", pytest.param("nuts", marks=pytest.mark.slow)])
 def test_slopes_that_differ_among_many_sites_in_both_models(weighting):
     rng = np.random.default_rng(7)
     site = rng.integers(30, size=len(FULL))

@@ -170,6 +170,7 @@ def test_results_pool_alike_in_any_units():
     assert np.divide(large.interval(), 1e6) == pytest.approx(small.interval(), abs=0.25)
 
 
+@pytest.mark.slow
 def test_one_employers_sites_are_drawn_together():
     rng = np.random.default_rng(0)
     example = sb.examples.hiring_example(n=2400)

@@ -140,6 +140,7 @@ def test_the_trace_serves_arviz_and_is_saved_without_rows(fitted, tmp_path):
     assert set(loaded.children) == {"posterior", "sample_stats"}
 
 
+@pytest.mark.slow
 def test_a_multilevel_ordinal_formula_predicts_for_a_site_without_hires():
     frame, everyone = pool("right, sites differ", seed=2)
     ratings = pd.Series(np.array([10, 20, 40, 50])[np.digitize(everyone, [-0.8, 0, 0.8])])

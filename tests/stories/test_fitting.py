@@ -103,6 +103,7 @@ def test_data_that_the_story_cannot_reproduce_are_refused(pool):
         STORY.fit(lenient, draws=50, tune=50, seed=0)
 
 
+@pytest.mark.slow
 def test_an_own_story_is_fitted_on_a_grid_fine_enough_for_it(own_story):
     # So exact a test falls between the nodes of the first grid.
     story = own_story.fix(validity=0.6, test_noise=0.07)

@@ -88,6 +88,7 @@ def test_a_peak_that_the_sampler_missed_is_noted_or_refused():
         notes(1)
 
 
+@pytest.mark.slow
 def test_selection_on_the_outcome_is_undone():
     prior = {"selection: vacancies": pm.Normal.dist(1.02, 0.001), "rho": pm.HalfNormal.dist(2)}
     result = heckman(pool(), **FORMULAS, prior=prior, draws=300, tune=300, seed=0)

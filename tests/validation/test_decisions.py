@@ -52,7 +52,8 @@ def test_gaps_in_a_score_hide_no_impact(pool):
     wanted = counted(pool, "other", 0)
     assert row[list(wanted)].to_dict() == pytest.approx(wanted, abs=0.04)
     row = one.tradeoff(["other", "junk"], "y", group="group").iloc[0]
-    assert row["d"] == pytest.approx(-0.8, abs=0.08)
+    scores = pool.groupby("group")["other"]
+    assert row["d"] == pytest.approx(scores.mean().diff()["b"] / scores.std().mean(), abs=0.05)
 
 
 def test_success_below_a_cutoff_agrees_with_the_studys_line():
