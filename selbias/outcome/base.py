@@ -70,6 +70,12 @@ class Task:
         return np.flatnonzero(self.problem.selected)
 
     @cached_property
+    def sd(self) -> float:
+        """The variable's SD, of which a later stage's predicted means show only part."""
+        carried = 0 if self.variance is None else self.variance.mean()
+        return float(np.sqrt(self.values.var() + carried)) or 1.0
+
+    @cached_property
     def clumps(self) -> list[Column]:
         """Which clump each row lies in, for controls that fall into two."""
         return clumps(self.controls)

@@ -38,7 +38,7 @@ class Linear:
 
     def predict(self, task: Task) -> Prediction:
         """Fit the model to the rows that passed, and predict for all that reached the stage."""
-        centre, scale = task.values.mean(), task.values.std() or 1.0
+        centre, scale = task.values.mean(), task.sd
         y, everyone = (task.values - centre) / scale, mean_design(task, straight=True)
         carried = 0.0 if task.variance is None else task.variance / scale**2
         fit = fit_glm(

@@ -26,5 +26,5 @@ class Normal:
 
     def predict(self, task: Task) -> Prediction:
         """Fit the model to the rows that passed, and predict for all that reached the stage."""
-        centre, scale = task.values.mean(), task.values.std() or 1.0
+        centre, scale = task.values.mean(), task.sd
         return predict_additive(task, GAUSSIAN, unit=1.0, centre=centre, scale=scale)

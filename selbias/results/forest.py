@@ -1,4 +1,4 @@
-"""Dot-and-interval plots of tables: the corrections side by side, and outcomes by score band."""
+"""A forest plot of the corrections side by side."""
 
 from typing import TYPE_CHECKING
 
@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from selbias import style
-from selbias.results.plots.estimate import finish, headroom, label_rows
+from selbias.results.plots.estimate import finish, label_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,18 +38,3 @@ def plot_comparison(table: pd.DataFrame, title: str, prob: float, ax: "Axes | No
     label_rows(ax, list(table.index))
     ax.set_xlabel("correlation")
     return finish(ax, title)
-
-
-def plot_bands(table: pd.DataFrame, outcome: str, prob: float, ax: "Axes") -> "Axes":
-    """Draw a result's summary by band, with the bands along the horizontal axis."""
-    ax, places = style.axes(ax), np.arange(len(table))
-    label = f"everyone in the band, {100 * prob:g}% interval"
-    ax.vlines(places, table["lower"], table["upper"], color=style.CORRECTED, linewidth=2)
-    ax.plot(places, table["estimate"], "o", color=style.CORRECTED, label=label)
-    ax.plot(places + 0.12, table["uncorrected"], "D", color=style.UNCORRECTED, label="the selected")
-    ticks = [band.replace(" to ", " to\n") for band in table.index]
-    ax.set_xticks(places, ticks, fontsize="small", rotation=90 * (len(table) > 7))
-    ax.set(xlabel=style.plain(table.index.name), ylabel=style.plain(outcome))
-    ax.set_xlim(-0.5, len(table) - 0.5)
-    headroom(ax)
-    return finish(ax, f"Expected {outcome} by band")

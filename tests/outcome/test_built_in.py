@@ -226,3 +226,16 @@ def test_a_straight_lines_quantiles_of_an_amount_stay_positive():
     low = study(table, estimator="linear").quantile("y", 0.1)
     assert low.estimate == pytest.approx(np.quantile(everyone, 0.1), rel=0.12)
     assert low.draws.min() > 0
+
+
+def test_a_site_closed_at_the_first_hurdle_is_as_uncertain_as_at_the_only_one():
+    table, _ = pool(SHAPES["normal"])
+    table["site"] = np.resize(list("abc"), len(table))
+    table["hired"] &= table["site"] != "c"
+    table["stayed"] = table["hired"] & (np.random.default_rng(1).random(len(table)) < 0.7)
+    table["y"] = table["y"].where(table["stayed"])
+    two, one = (
+        study(table, selected=stages, controls=["x", "site"], estimator="model").mean("y")
+        for stages in (["hired", "stayed"], "stayed")
+    )
+    assert two.draws.std() == pytest.approx(one.draws.std(), rel=0.2)
