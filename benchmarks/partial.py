@@ -130,11 +130,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repetitions", type=int, default=400)
     parser.add_argument("--sizes", type=int, nargs="+", default=[600, 5000])
+    parser.add_argument("--only", default="", help="run the cases whose name has this text")
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--jobs", type=int, default=-1)
     args = parser.parse_args()
     rows = Parallel(args.jobs)(
-        delayed(row)(name, n, args.repetitions, args.seed) for name in CASES for n in args.sizes
+        delayed(row)(name, n, args.repetitions, args.seed)
+        for name in CASES
+        if args.only in name
+        for n in args.sizes
     )
     print(pd.DataFrame(rows).round(3).to_string(index=False))
 

@@ -25,10 +25,6 @@ from selbias.inference.normal_gaps import NormalWithGaps
 from selbias.inference.support import Support
 from selbias.outcome.base import Loadings
 
-# Where the data cannot choose between two answers, this is the SD about their midpoint in units of
-# half their distance. A 95% interval then covers either at about its nominal rate, however precise
-# each of them is.
-SPAN = 0.8
 # Readings are close if no mean or covariance of an exit point differs by over this many SEs.
 _CLOSE = 2
 _READINGS = {False: [False], True: [True], None: [False, True]}
@@ -125,9 +121,8 @@ class FilledGaps:
         for g, by in slopes.items():
             one, other = (reading.sums(g, self._groups[g][1]) for reading in self._readings)
             apart += (other - one)[np.triu_indices(len(one))] @ by
-        return [(np.array([zlib.crc32(b"seen")]), SPAN * apart[None] / 2)], apart * (
-            self._mix[0] - 0.5
-        )
+        # These are the SD and the centre of an even mixture of the two answers.
+        return [(np.array([zlib.crc32(b"seen")]), apart[None] / 2)], apart * (self._mix[0] - 0.5)
 
     def _read(self, standard: np.ndarray, seen: bool | None) -> list[_Reading]:
         # So slight a prior only keeps collinear columns solvable.

@@ -16,13 +16,14 @@ import numpy as np
 
 from selbias.data.margins import Margin
 from selbias.glm.normal import symmetric_root
-from selbias.inference.gaps import SPAN
 from selbias.inference.noise import Noise
 from selbias.outcome.base import Loadings
 
 # ε is about the prior SD of an error in a correlation. Unknown moments are taken to be off by half
 # as much as the known means were, up to this; with few of those, it is near this whatever they say.
 _MOST_TILT = 0.35
+# With an SD of this share of a distance, a 95% interval covers its far end at about that rate.
+_SPAN = 0.8
 _MOST_FEATURES, _MOST_LEVELS, _MOST_ROWS = 24, 6, 50_000
 UNMATCHED_NOTE = (
     "The margins leave out some of the controls' variances or covariances, and the interval allows "
@@ -127,7 +128,7 @@ def unmatched(
     inverse = np.linalg.inv(gram)[: len(unknown)]
     # The terms' covariance, given those that are matched, is the inverse of this block.
     tilts = np.linalg.inv(symmetric_root(inverse[:, : len(unknown)]))
-    towards = SPAN * gap[first, second][None, : len(unknown)]
+    towards = _SPAN * gap[first, second][None, : len(unknown)]
     revealed = np.minimum(np.abs(shift) / 2, _MOST_TILT)
     # A sample with design weights was drawn to be fair, and needs no guess that it is not.
     guess = _MOST_TILT / np.sqrt(1 + len(shift)) * (np.ptp(design_weights) == 0)
