@@ -23,7 +23,7 @@ from selbias.data.table import Table
 from selbias.glm.normal import symmetric_root
 from selbias.outcome.base import Loadings
 
-_BUCKETS, _MOST_NORMALS = 1024, 16_000_000
+_BUCKETS, _MOST_NORMALS = 512, 16_000_000
 _SLOTS = 2**16
 
 
