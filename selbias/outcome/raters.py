@@ -63,13 +63,15 @@ class Leniency:
 
     def loadings(self, influence: np.ndarray) -> np.ndarray:
         """Return estimates' loadings on one normal for each rater, from the rows' influences."""
-        return self._to_loadings @ influence
+        to_raters, from_rows = self._to_loadings
+        return to_raters @ (from_rows @ influence)
 
     @cached_property
-    def _to_loadings(self) -> np.ndarray:
+    def _to_loadings(self) -> tuple[np.ndarray, np.ndarray]:
+        """The map in two factors, since their product has a cell for each rater and row."""
         x, errors, sizes = self._design, self.residuals[:, None], np.bincount(self._raters)
         if not self.freedom:
-            return np.zeros((len(sizes), len(x)))
+            return np.zeros((len(sizes), 0)), np.zeros((0, len(x)))
         # Few raters leave τ² unsure, so the variance of their means is raised as Student's t would.
         own = sizes.sum() / (sizes @ sizes)
         ratio = self.rater_variance / self.residual_variance + own
@@ -88,7 +90,7 @@ class Leniency:
         squares = [errors**2 / np.sqrt(len(x))] * (len(np.unique(self.adjusted[:500])) > 2)
         terms = np.hstack([x * errors, x, *squares])
         derivative = np.linalg.pinv(terms.T @ terms, 1e-3, hermitian=True)[: x.shape[1]] @ terms.T
-        return polar(sums)[0] @ root @ derivative / scale
+        return polar(sums)[0] @ root, derivative / scale
 
 
 def fit_leniency(
