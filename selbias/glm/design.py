@@ -14,6 +14,8 @@ from selbias.progress import progress
 _BLOCK_ROWS = 4096
 # A design keeps its blocks if they are few, and holds more for as long as a fit iterates.
 _CACHED_CELLS, _HELD_CELLS = 18_000_000, 50_000_000
+# A study of more rows than this needs the memory for its other arrays.
+_CACHED_ROWS = 300_000
 
 type Rows = slice | np.ndarray
 
@@ -167,7 +169,8 @@ class Design:
 
     @cached_property
     def _cache(self) -> list[Block] | None:
-        return list(self._build()) if self.n_rows * self.dense_width <= _CACHED_CELLS else None
+        few = self.n_rows * self.dense_width <= _CACHED_CELLS and self.n_rows <= _CACHED_ROWS
+        return list(self._build()) if few else None
 
     def _build(self) -> Iterator[Block]:
         starts = range(0, self.n_rows, _BLOCK_ROWS)
