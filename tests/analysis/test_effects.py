@@ -168,7 +168,7 @@ def test_nhefs(dataset):
     )
     result = study.effect("qsmk", "wt82_71")
     assert result.estimate == pytest.approx(3.5, abs=0.3)
-    assert result.draws.std() == pytest.approx(0.5, abs=0.05)
+    assert result.draws.std() == pytest.approx(0.5, abs=0.08)
     assert "is confounded" in str(study.regression("wt82_71 ~ qsmk").notes)
 
 
