@@ -60,7 +60,13 @@ def in_reference():
     return set(re.findall(r"\w+", " ".join(code)))
 
 
-@pytest.mark.parametrize("page", [page for page in MANUAL if examples(page)], ids=name)
+def marked(page):
+    """These pages compile PyMC models that no other test shares."""
+    slow = page.stem in ("stories", "selection-models", "meta-analysis")
+    return pytest.param(page, marks=[pytest.mark.slow] * slow)
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in MANUAL if examples(page)], ids=name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
